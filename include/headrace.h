@@ -1,0 +1,179 @@
+/* The engine: load a model, turn text into a prompt, and generate. examples/generate.c shows the short way.
+ *
+ * A `path` is a GGUF file (any one of its shards), a Hugging Face folder, or a file inside such a folder.
+ * Text is UTF-8. The library never prints, aborts or exits. Tokenizers, templates and prompts never change,
+ * so threads may share them; one thread at a time may use a model and its sequences. Every close and
+ * destroy function accepts NULL. */
+#ifndef HEADRACE_H
+#define HEADRACE_H
+
+#include "headrace_ops.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct hr_tokenizer hr_tokenizer;
+typedef struct hr_template hr_template; /* a chat template */
+typedef struct hr_prompt hr_prompt;     /* a text and its tokens */
+typedef struct hr_model hr_model;
+typedef struct hr_sequence hr_sequence; /* one text that a model reads and continues */
+
+/* Frees a string that the library returned as `char *`. */
+HR_API void hr_free(void *memory);
+
+/* Tokenizers, templates and prompts */
+
+/* Opens a model's tokenizer alone. `path` may also be a vocabulary-only GGUF file or a tokenizer.json. */
+HR_API hr_status hr_tokenizer_open(const char *path, hr_tokenizer **tokenizer, hr_error *error);
+HR_API void hr_tokenizer_close(hr_tokenizer *tokenizer);
+HR_API size_t hr_tokenizer_size(const hr_tokenizer *tokenizer);
+/* The text of `tokens`, special ones included, as valid UTF-8. `length` may be NULL. Free with hr_free. */
+HR_API hr_status hr_tokenizer_decode(const hr_tokenizer *tokenizer, const int32_t *tokens, size_t count, char **text,
+                                     size_t *length, hr_error *error);
+
+/* Opens a model's chat template, or a Jinja file. With `model_path` given too, a Jinja file sees that model's
+ * special tokens (bos_token and so on); otherwise pass NULL. */
+HR_API hr_status hr_template_open(const char *path, const char *model_path, hr_template **chat, hr_error *error);
+HR_API void hr_template_close(hr_template *chat);
+
+enum {
+    HR_ADD_SPECIAL = 1,   /* add what the tokenizer adds, such as BOS, unless the text starts with it */
+    HR_PARSE_SPECIAL = 2, /* the spelling of a control token becomes that token */
+};
+HR_API hr_status hr_prompt_from_text(const hr_tokenizer *tokenizer, const char *text, size_t length, unsigned flags,
+                                     hr_prompt **prompt, hr_error *error);
+/* Renders a chat-completions body: `messages`, and optionally `tools`, `add_generation_prompt` (default true) and
+ * `chat_template_kwargs`. A control token spelled in a message stays text. With `tokenizer` NULL the prompt has
+ * its text and no tokens. */
+HR_API hr_status hr_prompt_from_request(const hr_tokenizer *tokenizer, const hr_template *chat, const char *json,
+                                        size_t length, hr_prompt **prompt, hr_error *error);
+HR_API void hr_prompt_destroy(hr_prompt *prompt);
+HR_API const char *hr_prompt_text(const hr_prompt *prompt, size_t *length);
+HR_API const int32_t *hr_prompt_tokens(const hr_prompt *prompt, size_t *count);
+
+/* Models */
+
+typedef struct hr_model_options {
+    size_t size;
+    const char *device; /* as in hr_device_options */
+    size_t threads;     /* likewise */
+    size_t context;     /* most tokens in a sequence; default: the model's own. Memory is taken as it is used */
+    size_t batch;       /* most tokens in a step; default 512 */
+    hr_precision precision;
+} hr_model_options;
+
+typedef struct hr_model_info {
+    size_t size;
+    size_t vocabulary; /* logits in a row */
+    size_t context;
+    size_t batch;
+    uint64_t weight_bytes;
+    uint64_t bytes_per_token; /* weight bytes that decoding one token reads */
+    uint64_t kv_bytes;        /* what the KV cache holds now */
+    bool has_chat_template;
+} hr_model_info;
+
+/* `options` may be NULL. Close a model after its sequences. */
+HR_API hr_status hr_model_open(const char *path, const hr_model_options *options, hr_model **model, hr_error *error);
+HR_API void hr_model_close(hr_model *model);
+HR_API hr_status hr_model_get_info(const hr_model *model, hr_model_info *info, hr_error *error);
+/* These belong to the model. A missing or faulty chat template is an error here, not in hr_model_open. */
+HR_API hr_device *hr_model_device(hr_model *model);
+HR_API const hr_tokenizer *hr_model_tokenizer(const hr_model *model);
+HR_API hr_status hr_model_template(hr_model *model, const hr_template **chat, hr_error *error);
+
+/* Describes a model as one JSON object, without loading its weights. Free with hr_free. */
+HR_API hr_status hr_describe(const char *path, char **json, hr_error *error);
+
+/* Generation */
+
+typedef struct hr_logit_bias {
+    int32_t token;
+    float bias; /* -INFINITY forbids the token */
+} hr_logit_bias;
+
+/* All zeros is greedy decoding up to the end of the turn. hr_model_sampling gives the model's own defaults. */
+typedef struct hr_sampling {
+    size_t size;
+    size_t max_tokens; /* 0: until the context is full */
+    float temperature; /* 0: greedy */
+    float top_p;       /* read only if `use_top_p` is set, since 0 has a meaning: keep the best token alone */
+    float min_p;
+    float repeat_penalty;   /* 0 or 1: off. It counts the prompt too, as transformers does */
+    float presence_penalty; /* these two count the reply alone, as OpenAI does */
+    float frequency_penalty;
+    size_t top_k;  /* 0: off */
+    uint64_t seed; /* read only if `use_seed` is set; otherwise one is drawn, and hr_piece reports it */
+    size_t choice; /* replies with one seed and different choices are independent */
+    const hr_logit_bias *biases;
+    size_t bias_count;
+    const char *const *stops; /* the reply ends before the first of these strings */
+    size_t stop_count;
+    bool use_top_p;
+    bool use_seed;
+    bool logprobs;   /* fill hr_piece.logprob */
+    bool ignore_end; /* go on past end-of-turn tokens */
+} hr_sampling;
+HR_API hr_status hr_model_sampling(const hr_model *model, hr_sampling *sampling, hr_error *error);
+
+typedef enum hr_finish {
+    HR_RUNNING = 0,
+    HR_FINISH_END = 1,     /* an end-of-turn token */
+    HR_FINISH_STOP = 2,    /* a stop string */
+    HR_FINISH_LENGTH = 3,  /* max_tokens */
+    HR_FINISH_CONTEXT = 4, /* the context is full */
+} hr_finish;
+
+/* One generated token. It belongs to its sequence, and lasts until the next call on that sequence. */
+typedef struct hr_piece {
+    int32_t token;
+    hr_finish finish; /* set on the last piece */
+    const char *text; /* whole characters that no stop string can claim; ends in NUL; may be empty */
+    size_t length;
+    double logprob;       /* of the token, before any sampling option */
+    uint64_t seed;        /* the seed in use */
+    size_t cached_tokens; /* prompt tokens that were reused, not computed */
+} hr_piece;
+
+HR_API hr_status hr_sequence_open(hr_model *model, hr_sequence **sequence, hr_error *error);
+HR_API void hr_sequence_close(hr_sequence *sequence);
+/* Starts a reply to `tokens`, the whole text so far, and ends any reply in progress. What this or another
+ * sequence has computed of that text is reused. With `sampling` NULL the model's defaults apply. */
+HR_API hr_status hr_sequence_start(hr_sequence *sequence, const int32_t *tokens, size_t count,
+                                   const hr_sampling *sampling, hr_error *error);
+/* Ends the reply in progress. What was computed stays for reuse. */
+HR_API void hr_sequence_stop(hr_sequence *sequence);
+/* Steps the model until this sequence has a piece. Past the last piece, or on failure, `*piece` is NULL. */
+HR_API hr_status hr_sequence_next(hr_sequence *sequence, const hr_piece **piece, hr_error *error);
+
+/* To drive several sequences, or to stay responsive in a long prompt, step and poll. A step advances the started
+ * sequences together, by at most `batch` tokens. Polling never computes: `*piece` is NULL when none is ready.
+ * A failure of one sequence comes from its poll, and leaves the others running. */
+HR_API hr_status hr_model_step(hr_model *model, hr_error *error);
+HR_API hr_status hr_sequence_poll(hr_sequence *sequence, const hr_piece **piece, hr_error *error);
+
+/* Reads `tokens`, and writes the logits that follow each of the last `rows` of them, as [rows, vocabulary].
+ * It ends any reply in progress on this sequence; other started sequences share its steps. */
+HR_API hr_status hr_sequence_logits(hr_sequence *sequence, const int32_t *tokens, size_t count, size_t rows,
+                                    float *logits, hr_error *error);
+
+/* Quantising */
+
+typedef struct hr_quantize_options {
+    size_t size;
+    const char *type; /* a weight type or a mix, such as "q8_0"; default "q4_k_m" */
+    size_t threads;
+    /* Called after each tensor, on the caller's thread; may be NULL. Return false to cancel. */
+    bool (*progress)(void *user, const char *tensor, uint64_t bytes_done, uint64_t bytes_total);
+    void *user;
+} hr_quantize_options;
+/* Writes the model as one GGUF file, which appears whole or not at all. */
+HR_API hr_status hr_quantize(const char *path, const char *out_path, const hr_quantize_options *options,
+                             hr_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

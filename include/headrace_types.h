@@ -1,0 +1,64 @@
+/* What both public headers share: errors, growable structs, weight types and precisions. */
+#ifndef HEADRACE_TYPES_H
+#define HEADRACE_TYPES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define HR_VERSION "0.1.0"
+
+#if defined(__GNUC__)
+#define HR_API __attribute__((visibility("default")))
+#else
+#define HR_API
+#endif
+
+typedef enum hr_status {
+    HR_OK = 0,
+    HR_ERROR_ARGUMENT = 1,    /* the call itself is wrong */
+    HR_ERROR_IO = 2,          /* a file is missing, or cannot be read or written */
+    HR_ERROR_FORMAT = 3,      /* an input is damaged, or is not what it should be */
+    HR_ERROR_UNSUPPORTED = 4, /* a sound input that this build cannot run */
+    HR_ERROR_MEMORY = 5,
+    HR_ERROR_LIMIT = 6,   /* past a stated limit, such as the context */
+    HR_ERROR_DEVICE = 7,  /* the device is absent, or failed */
+    HR_ERROR_NUMERIC = 8, /* the model computed NaN or infinity */
+    HR_ERROR_CANCELLED = 9,
+} hr_status;
+
+/* A call that can fail takes one of these last, or NULL. It is written only on failure. */
+typedef struct hr_error {
+    hr_status status;
+    char message[1020]; /* UTF-8: the file or field, the cause and the remedy */
+} hr_error;
+
+/* A struct that starts with `size` can gain fields in a later release, so the caller sets `size` to the
+ * struct's sizeof. A field left at zero has its default. HR_INIT does both:
+ *
+ *     hr_device_options options = HR_INIT(hr_device_options, .threads = 4);
+ */
+#define HR_INIT(type, ...) ((type){.size = sizeof(type), __VA_ARGS__})
+
+/* How weights are stored. The numbers and the block layouts are those of GGUF. */
+typedef enum hr_type {
+    HR_F32 = 0,
+    HR_F16 = 1,
+    HR_Q4_0 = 2,
+    HR_Q5_0 = 6,
+    HR_Q8_0 = 8,
+    HR_Q4_K = 12,
+    HR_Q5_K = 13,
+    HR_Q6_K = 14,
+    HR_BF16 = 30,
+} hr_type;
+
+typedef enum hr_precision {
+    HR_FAST = 0,  /* activations may be rounded to 8 bits in blocks; the KV cache is f16 */
+    HR_EXACT = 1, /* activations, sums and the KV cache are f32 */
+} hr_precision;
+
+/* The index that an argmax gives when no candidate is left. */
+#define HR_NO_INDEX (-1)
+
+#endif

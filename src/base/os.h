@@ -1,0 +1,25 @@
+/* What the operating system knows: time, entropy, processors and memory. */
+#ifndef HR_BASE_OS_H
+#define HR_BASE_OS_H
+
+#include "headrace_types.h"
+
+/* Seconds on a clock that never goes back. */
+double hr_seconds(void);
+uint64_t hr_entropy(void);
+
+/* Processors that this process can keep busy: those of its affinity mask, capped by its cgroup's quota. */
+size_t hr_cpu_count(void);
+/* Bytes that this process can still take, within its cgroup's limit; UINT64_MAX if that is unknown. */
+uint64_t hr_memory_available(void);
+/* The same two as the files under `root` state them: "" for this system, or a folder that a test laid out.
+ * The quota is rounded up, and is SIZE_MAX if there is none. */
+size_t hr_cpu_quota_under(const char *root);
+uint64_t hr_memory_available_under(const char *root);
+
+/* Zeroed, page-aligned memory that becomes resident as it is touched, or NULL. `huge` asks for huge pages, which
+ * suits memory that will all be used. */
+void *hr_pages_alloc(size_t bytes, bool huge);
+void hr_pages_free(void *pages, size_t bytes);
+
+#endif

@@ -1,0 +1,42 @@
+/* The weight types: their block sizes, and plain decoders and encoders. */
+#ifndef HR_FORMATS_TYPES_H
+#define HR_FORMATS_TYPES_H
+
+#include "headrace_types.h"
+
+typedef struct hr_type_info {
+    hr_type type;
+    const char *name;    /* "Q4_K" */
+    size_t block_values; /* 1 for F32, F16 and BF16 */
+    size_t block_bytes;
+    /* Both work on whole blocks, at any alignment. */
+    void (*decode)(const void *blocks, float *values, size_t block_count);
+    void (*encode)(const float *values, void *blocks, size_t block_count);
+} hr_type_info;
+
+/* NULL for a type that we do not run. */
+const hr_type_info *hr_type_find(hr_type type);
+/* Each type that we run, and NULL past the last. */
+const hr_type_info *hr_type_at(size_t index);
+
+/* The bytes in a row of `columns` values, padded to whole blocks; SIZE_MAX on overflow. */
+size_t hr_row_bytes(const hr_type_info *type, size_t columns);
+
+/* A matrix in someone else's memory, at any alignment. A vector has one row. */
+typedef struct hr_matrix {
+    const hr_type_info *type;
+    const uint8_t *data;
+    size_t rows, columns; /* outputs, inputs */
+    size_t stride;        /* bytes from one stored line to the next */
+    bool transposed;      /* a stored line is a column, not a row; F32, F16 and BF16 only */
+    bool mapped;          /* `data` lies in a file mapping, so hr_mapping_release may be called on it */
+} hr_matrix;
+
+/* Writes the `columns` values of one row. */
+void hr_matrix_decode_row(const hr_matrix *matrix, size_t row, float *values);
+/* Rows `first` to `first + count`. */
+hr_matrix hr_matrix_rows(const hr_matrix *matrix, size_t first, size_t count);
+/* The bytes of its values. */
+size_t hr_matrix_bytes(const hr_matrix *matrix);
+
+#endif

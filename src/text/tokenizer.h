@@ -1,0 +1,52 @@
+/* Text to tokens and back, for the tokenizer of either format. */
+#ifndef HR_TEXT_TOKENIZER_H
+#define HR_TEXT_TOKENIZER_H
+
+#include "formats/gguf_writer.h"
+#include "formats/source.h"
+
+typedef struct hr_tokenizer hr_tokenizer;
+
+/* A growing list. A zeroed struct is empty; free `ids` with free(). */
+typedef struct hr_tokens {
+    int32_t *ids;
+    size_t count, capacity;
+} hr_tokens;
+
+typedef struct hr_encode_options {
+    bool add_special;       /* add BOS and the like, unless the text already gives it */
+    bool parse_special;     /* match control tokens. Other added tokens are always matched */
+    const uint8_t *literal; /* one for each byte of the text, or NULL: no control token covers a nonzero one */
+} hr_encode_options;
+
+/* The tokenizer keeps nothing of `source`. */
+hr_status hr_tokenizer_load(const hr_source *source, hr_tokenizer **tokenizer, hr_error *error);
+void hr_tokenizer_free(hr_tokenizer *tokenizer);
+size_t hr_tokenizer_count(const hr_tokenizer *tokenizer);
+
+/* Appends to `tokens`. Text that is not UTF-8 is an error. Threads may share a tokenizer. */
+hr_status hr_tokenizer_encode(const hr_tokenizer *tokenizer, const char *text, size_t length,
+                              const hr_encode_options *options, hr_tokens *tokens, hr_error *error);
+
+bool hr_tokenizer_is_control(const hr_tokenizer *tokenizer, int32_t token);
+/* Whether a reply ends here: EOS and the end-of-turn tokens that the model's files name or spell. */
+bool hr_tokenizer_is_end(const hr_tokenizer *tokenizer, int32_t token);
+
+/* Streaming decode. Set the two options and zero the rest. */
+typedef struct hr_decoder {
+    bool at_start;     /* the next token opens a text, so a space that the tokenizer put there is dropped */
+    bool show_control; /* control tokens give their spelling, not nothing */
+    char pending[4];   /* the start of a character */
+    size_t pending_length;
+} hr_decoder;
+
+/* Appends the characters that `token` completes; bytes that can never be UTF-8 become U+FFFD. An id past the
+ * vocabulary, as in a padded head, gives nothing. */
+void hr_decoder_push(hr_decoder *decoder, const hr_tokenizer *tokenizer, int32_t token, hr_bytes *out);
+/* Appends U+FFFD if a character was left unfinished. */
+void hr_decoder_finish(hr_decoder *decoder, hr_bytes *out);
+
+/* Writes the tokenizer.ggml.* keys, with the vocabulary padded to `rows` tokens. */
+hr_status hr_tokenizer_export(const hr_tokenizer *tokenizer, size_t rows, hr_gguf_metadata *metadata, hr_error *error);
+
+#endif

@@ -1,0 +1,20 @@
+# Each <area>/test_<name>.c is one cmocka program, the target test_<area>_<name>. Every other C file here is
+# support code that they share.
+require(CMOCKA cmocka.h libcmocka-dev cmocka)
+
+file(GLOB_RECURSE programs CONFIGURE_DEPENDS test_*.c)
+file(GLOB_RECURSE support CONFIGURE_DEPENDS *.c)
+list(REMOVE_ITEM support ${programs})
+add_library(test_support STATIC ${support})
+target_include_directories(test_support PUBLIC . ../src)
+target_link_libraries(test_support PUBLIC headrace_static ${CMOCKA_LIBRARY})
+
+foreach(source ${programs})
+  file(RELATIVE_PATH path ${CMAKE_CURRENT_SOURCE_DIR} ${source})
+  string(REGEX REPLACE "^(.*)/test_(.*)\\.c$" "test_\\1_\\2" name ${path})
+  string(REPLACE "/" "_" name ${name})
+  add_executable(${name} ${source})
+  target_link_libraries(${name} test_support)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+endforeach()

@@ -1,0 +1,58 @@
+"""Fixtures that all Python tests share."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import BUILD
+
+
+@pytest.fixture(scope="session")
+def headrace():
+    """Runs the command, checks its exit status and gives the finished process, with bytes for output."""
+
+    def run(*args, status=0, stdin=b"", env=None):
+        done = subprocess.run(
+            [BUILD / "headrace", *map(str, args)], input=stdin, capture_output=True, env=os.environ | (env or {})
+        )
+        assert done.returncode == status, done.stderr.decode(errors="replace")
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    """The folder that holds shaders/ and data/."""
+    folder = os.environ.get("HEADRACE_TEST_DATA")
+    if not folder:
+        pytest.skip("HEADRACE_TEST_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    """Gives the path of one of llama.cpp's programs, from HEADRACE_LLAMA_CPP or the PATH."""
+
+    def find(program):
+        path = shutil.which(program, path=os.environ.get("HEADRACE_LLAMA_CPP"))
+        if not path:
+            pytest.skip(f"{program} was not found: set HEADRACE_LLAMA_CPP to the folder of llama.cpp's programs")
+        return path
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    """Downloads a model from the hub, and gives its folder."""
+
+    def fetch(name):
+        from huggingface_hub import snapshot_download
+
+        return Path(snapshot_download(name, allow_patterns=["*.json", "model.safetensors", "merges.txt"]))
+
+    return fetch
