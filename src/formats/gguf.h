@@ -4,6 +4,8 @@
 
 #include "headrace_types.h"
 
+enum { HR_GGUF_ALIGNMENT = 32 }; /* unless general.alignment gives another */
+
 typedef enum hr_gguf_kind {
     HR_GGUF_U8,
     HR_GGUF_I8,
@@ -19,6 +21,9 @@ typedef enum hr_gguf_kind {
     HR_GGUF_I64,
     HR_GGUF_F64,
 } hr_gguf_kind;
+
+/* The bytes of one item, or 0 for a string, an array or a number that is no kind. */
+size_t hr_gguf_kind_size(hr_gguf_kind kind);
 
 typedef struct hr_gguf_value {
     const char *key;

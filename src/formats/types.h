@@ -19,6 +19,15 @@ const hr_type_info *hr_type_find(hr_type type);
 /* Each type that we run, and NULL past the last. */
 const hr_type_info *hr_type_at(size_t index);
 
+/* Any type of GGUF, whether we run it or not. */
+typedef struct hr_gguf_type {
+    const char *name;
+    size_t block_values, block_bytes;
+} hr_gguf_type;
+
+/* NULL for a number that GGUF does not assign. */
+const hr_gguf_type *hr_gguf_type_find(uint32_t number);
+
 /* The bytes in a row of `columns` values, padded to whole blocks; SIZE_MAX on overflow. */
 size_t hr_row_bytes(const hr_type_info *type, size_t columns);
 
