@@ -10,7 +10,7 @@
 /* Reads one character of a text that is not empty, and gives the bytes used, at least 1. `*code` is the code
  * point or one of the two values above, for which the bytes used are those that one U+FFFD replaces. */
 size_t hr_utf8_decode(const char *text, size_t length, int32_t *code);
-/* Gives the bytes written. */
+/* Gives the bytes written. A value that is no character is written as U+FFFD. */
 size_t hr_utf8_encode(int32_t code, char out[4]);
 void hr_utf8_append(hr_bytes *bytes, int32_t code);
 /* The offset of the first byte that is not valid UTF-8, or `length`. */

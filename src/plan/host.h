@@ -4,6 +4,10 @@
 
 #include "plan/backend.h"
 
+/* Zeroed memory aligned to 64 bytes, or NULL. Free it with the same size. */
+void *hr_host_alloc(size_t bytes);
+void hr_host_free(void *memory, size_t bytes);
+
 hr_status hr_host_wait(hr_device *device, hr_error *error);
 uint64_t hr_host_memory_available(hr_device *device);
 hr_status hr_host_buffer_create(hr_buffer *buffer, hr_error *error);

@@ -1,0 +1,164 @@
+/* Reading, mapping and safely writing files. */
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/numbers.h"
+#include "base/os.h"
+#include "base/utf8.h"
+
+enum { READ_BYTES = 64 << 10 };
+
+static hr_status fail_system(const char *action, const char *path, hr_error *error)
+{
+    const int cause = errno;
+    hr_error_set(error, cause == ENOMEM ? HR_ERROR_MEMORY : HR_ERROR_IO, "cannot %s %s: %s", action, path,
+                 strerror(cause));
+    return cause == ENOMEM ? HR_ERROR_MEMORY : HR_ERROR_IO;
+}
+
+bool hr_is_file(const char *path)
+{
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISREG(info.st_mode);
+}
+
+bool hr_is_folder(const char *path)
+{
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+hr_status hr_read_all(int descriptor, const char *name, size_t limit, hr_bytes *out, hr_error *error)
+{
+    struct stat info;
+    const size_t expected = fstat(descriptor, &info) == 0 && S_ISREG(info.st_mode) ? (size_t)info.st_size : 0;
+    for (size_t total = 0; total <= limit && expected <= limit;) {
+        const size_t wanted = total < expected ? expected - total : READ_BYTES;
+        if (!hr_bytes_reserve(out, total < expected ? wanted + READ_BYTES : wanted))
+            return hr_fail_memory(error);
+        const ssize_t count = read(descriptor, out->data + out->length, wanted);
+        if (count == 0)
+            return HR_OK;
+        if (count < 0 && errno != EINTR)
+            return fail_system("read", name, error);
+        total += count > 0 ? (size_t)count : 0;
+        out->length += count > 0 ? (size_t)count : 0;
+        out->data[out->length] = '\0';
+    }
+    return hr_fail(error, HR_ERROR_LIMIT, "%s is larger than the limit of %zu bytes", name, limit);
+}
+
+hr_status hr_read_text(const char *path, size_t limit, hr_bytes *out, hr_error *error)
+{
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return fail_system("open", path, error);
+    const hr_status status = hr_read_all(descriptor, path, limit, out, error);
+    close(descriptor);
+    return status == HR_OK ? hr_text_decode(out, path, error) : status;
+}
+
+static hr_status map_descriptor(int descriptor, const char *path, hr_mapping *mapping, hr_error *error)
+{
+    struct stat info;
+    if (fstat(descriptor, &info) != 0)
+        return fail_system("read", path, error);
+    if (!S_ISREG(info.st_mode))
+        return hr_fail(error, HR_ERROR_IO, "%s is not a regular file", path);
+    if (info.st_size == 0)
+        return HR_OK;
+    void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
+    if (data == MAP_FAILED)
+        return fail_system("map", path, error);
+    *mapping = (hr_mapping){data, (size_t)info.st_size};
+    return HR_OK;
+}
+
+hr_status hr_mapping_open(const char *path, hr_mapping *mapping, hr_error *error)
+{
+    *mapping = (hr_mapping){0};
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not make us wait */
+    if (descriptor < 0)
+        return fail_system("open", path, error);
+    const hr_status status = map_descriptor(descriptor, path, mapping, error);
+    close(descriptor);
+    return status;
+}
+
+void hr_mapping_close(hr_mapping *mapping)
+{
+    if (mapping->data != NULL)
+        munmap((void *)mapping->data, mapping->size);
+    *mapping = (hr_mapping){0};
+}
+
+void hr_mapping_release(const void *data, size_t size)
+{
+    const size_t before = (uintptr_t)data % (size_t)sysconf(_SC_PAGESIZE);
+    if (size != 0)
+        madvise((uint8_t *)data - before, size + before, MADV_DONTNEED);
+}
+
+hr_status hr_new_file_open(const char *path, hr_new_file *file, hr_error *error)
+{
+    *file = (hr_new_file){0};
+    struct stat info;
+    if (stat(path, &info) == 0 && !S_ISREG(info.st_mode))
+        return hr_fail(error, HR_ERROR_IO, "cannot write %s: it is %s; name a file", path,
+                       S_ISDIR(info.st_mode) ? "a folder" : "not a regular file");
+    hr_bytes temporary = {0};
+    hr_bytes_printf(&temporary, "%s.%08" PRIx32 ".partial", path, (uint32_t)hr_entropy());
+    file->path = strdup(path);
+    hr_status status = temporary.failed || file->path == NULL ? hr_fail_memory(error) : HR_OK;
+    if (status == HR_OK) {
+        file->descriptor = open(temporary.data, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        status = file->descriptor < 0 ? fail_system("write", path, error) : HR_OK;
+    }
+    if (status == HR_OK) {
+        file->temporary_path = temporary.data;
+        return HR_OK;
+    }
+    hr_bytes_free(&temporary);
+    hr_new_file_close(file);
+    return status;
+}
+
+hr_status hr_new_file_write(hr_new_file *file, const void *data, size_t size, hr_error *error)
+{
+    for (size_t done = 0; done < size;) {
+        const ssize_t count = write(file->descriptor, (const uint8_t *)data + done, size - done);
+        if (count < 0 && errno != EINTR)
+            return fail_system("write", file->path, error);
+        done += count > 0 ? (size_t)count : 0;
+    }
+    return HR_OK;
+}
+
+hr_status hr_new_file_commit(hr_new_file *file, hr_error *error)
+{
+    if (fsync(file->descriptor) != 0 || rename(file->temporary_path, file->path) != 0)
+        return fail_system("write", file->path, error);
+    close(file->descriptor);
+    free(file->temporary_path);
+    file->temporary_path = NULL;
+    return HR_OK;
+}
+
+void hr_new_file_close(hr_new_file *file)
+{
+    if (file->temporary_path != NULL) {
+        close(file->descriptor);
+        unlink(file->temporary_path);
+    }
+    free(file->temporary_path);
+    free(file->path);
+    *file = (hr_new_file){0};
+}
