@@ -1,0 +1,162 @@
+/* Reads lists of files. Names and hashes become paths, URLs and terminal output, so each is checked here, once. */
+#include "listing.h"
+
+#include <fts.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/utf8.h"
+
+enum { MAX_PATH_BYTES = 1024, TREE_FORMAT = 1 };
+
+const char *hr_hub_hash(const hr_json *value, size_t digits)
+{
+    const char *text = hr_json_string(value, NULL);
+    return text && value->count == digits && strspn(text, "0123456789abcdef") == digits ? text : NULL;
+}
+
+static bool is_plain_path(const char *path, size_t length)
+{
+    if (length > MAX_PATH_BYTES)
+        return false;
+    for (size_t at = 0; at < length;) {
+        int32_t code = 0;
+        at += hr_utf8_decode(path + at, length - at, &code);
+        if (code < ' ' || (code >= 0x7f && code < 0xa0) || code == '\\')
+            return false;
+    }
+    for (const char *part = path;; part++) {
+        const size_t size = strcspn(part, "/");
+        if (size <= 2 && strspn(part, ".") == size)
+            return false;
+        part += size;
+        if (!*part)
+            return true;
+    }
+}
+
+hr_status hr_hub_listing_add(hr_hub_listing *listing, const hr_hub_file *file, hr_error *error)
+{
+    if (listing->count == HR_HUB_MAX_FILES)
+        return hr_fail(error, HR_ERROR_LIMIT, "the repository has more than %d files", HR_HUB_MAX_FILES);
+    if (!HR_GROW(listing->files, listing->capacity, listing->count + 1))
+        return hr_fail_memory(error);
+    listing->files[listing->count++] = *file;
+    return HR_OK;
+}
+
+/* An entry as JSON gave it. */
+typedef struct entry {
+    const hr_json *path, *size, *blob_id, *sha256, *xet_hash;
+} entry;
+
+static hr_status add_entry(hr_hub_listing *listing, entry given, hr_error *error)
+{
+    /* No model needs a file with such a name, and a stray one should not keep users from the others. */
+    if (!hr_json_is(given.path, HR_JSON_STRING) || !is_plain_path(given.path->string, given.path->count))
+        return HR_OK;
+    const int64_t size = hr_json_integer(given.size, -1);
+    const hr_hub_file file = {
+        .path = given.path->string,
+        .size = (uint64_t)size,
+        .blob_id = hr_hub_hash(given.blob_id, HR_SHA1_DIGITS),
+        .sha256 = hr_hub_hash(given.sha256, HR_SHA256_DIGITS),
+        .xet_hash = hr_hub_hash(given.xet_hash, HR_SHA256_DIGITS),
+    };
+    if (hr_json_string(given.sha256, "")[0] == '*')
+        return hr_fail(error, HR_ERROR_IO,
+                       "the hub hides the hash of %s, as it does for a gated model: accept the terms on the model's "
+                       "page, and set HF_TOKEN to a token of that account",
+                       file.path);
+    if (size < 0 || !file.blob_id || (given.sha256 && !file.sha256))
+        return hr_fail(error, HR_ERROR_FORMAT, "the hub lists %s with no valid size or hash: check HF_ENDPOINT",
+                       file.path);
+    return hr_hub_listing_add(listing, &file, error);
+}
+
+hr_status hr_hub_listing_add_page(hr_hub_listing *listing, const hr_json *page, hr_error *error)
+{
+    if (!hr_json_is(page, HR_JSON_ARRAY))
+        return hr_fail(error, HR_ERROR_FORMAT, "the hub's list of files is not an array: check HF_ENDPOINT");
+    for (const hr_json *item = page->items; item != page->items + page->count; item++) {
+        if (!hr_json_equals(hr_json_get(item, "type"), "file"))
+            continue;
+        const entry given = {hr_json_get(item, "path"), hr_json_get(item, "size"), hr_json_get(item, "oid"),
+                             hr_json_get(hr_json_get(item, "lfs"), "oid"), hr_json_get(item, "xetHash")};
+        HR_TRY(add_entry(listing, given, error));
+    }
+    return HR_OK;
+}
+
+hr_status hr_hub_listing_add_folder(hr_hub_listing *listing, hr_arena *arena, const char *folder, hr_error *error)
+{
+    FTS *walk = fts_open((char *[]){(char *)folder, NULL}, FTS_LOGICAL, NULL);
+    if (!walk)
+        return hr_fail_memory(error);
+    hr_status status = HR_OK;
+    for (const FTSENT *found = fts_read(walk); found && status == HR_OK; found = fts_read(walk)) {
+        if (found->fts_info != FTS_F || found->fts_level == FTS_ROOTLEVEL)
+            continue;
+        const char *path = found->fts_path + strlen(folder) + 1;
+        if (!is_plain_path(path, strlen(path)))
+            continue;
+        const hr_hub_file file = {hr_arena_string(arena, path, strlen(path)), (uint64_t)found->fts_statp->st_size};
+        status = file.path ? hr_hub_listing_add(listing, &file, error) : hr_fail_memory(error);
+    }
+    fts_close(walk);
+    return status;
+}
+
+bool hr_hub_listing_load(hr_hub_listing *listing, hr_arena *arena, const char *path)
+{
+    const hr_json *root = NULL;
+    if (hr_json_load(arena, path, HR_HUB_MAX_JSON, &root, NULL) != HR_OK)
+        return false;
+    const hr_json *files = hr_json_get(root, "files");
+    if (hr_json_integer(hr_json_get(root, "format_version"), 0) != TREE_FORMAT || !hr_json_is(files, HR_JSON_OBJECT))
+        return false;
+    for (size_t i = 0; i < files->count; i++) {
+        const hr_json *item = &files->members[i].value;
+        const entry given = {&files->members[i].key, hr_json_get(item, "size"), hr_json_get(item, "blob_id"),
+                             hr_json_get(item, "lfs_sha256"), hr_json_get(item, "xet_hash")};
+        if (add_entry(listing, given, NULL) != HR_OK) {
+            listing->count = 0;
+            return false;
+        }
+    }
+    return true;
+}
+
+void hr_hub_listing_write(const hr_hub_listing *listing, hr_bytes *out)
+{
+    hr_bytes_printf(out, "{\"format_version\": %d, \"files\": {", TREE_FORMAT);
+    for (size_t i = 0; i < listing->count; i++) {
+        const hr_hub_file *file = &listing->files[i];
+        hr_bytes_append_text(out, i ? ",\n " : "\n ");
+        hr_json_write_string(out, file->path, strlen(file->path));
+        hr_bytes_printf(out, ": {\"size\": %" PRIu64 ", \"blob_id\": \"%s\"", file->size, file->blob_id);
+        if (file->sha256)
+            hr_bytes_printf(out, ", \"lfs_sha256\": \"%s\", \"lfs_size\": %" PRIu64, file->sha256, file->size);
+        if (file->xet_hash)
+            hr_bytes_printf(out, ", \"xet_hash\": \"%s\"", file->xet_hash);
+        hr_bytes_append_byte(out, '}');
+    }
+    hr_bytes_append_text(out, "\n}}\n");
+}
+
+const hr_hub_file *hr_hub_listing_find(const hr_hub_listing *listing, const char *path)
+{
+    for (size_t i = 0; i < listing->count; i++) {
+        if (!strcmp(listing->files[i].path, path))
+            return &listing->files[i];
+    }
+    return NULL;
+}
+
+void hr_hub_listing_free(hr_hub_listing *listing)
+{
+    free(listing->files);
+    *listing = (hr_hub_listing){0};
+}
