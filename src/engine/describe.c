@@ -1,0 +1,78 @@
+/* hr_describe: what a model is, as JSON. Its fields are public, and docs/models.md lists them. */
+#include "headrace.h"
+
+#include <inttypes.h>
+
+#include "base/numbers.h"
+#include "models/family.h"
+#include "text/chat.h"
+
+static const char *boolean(bool value)
+{
+    return value ? "true" : "false";
+}
+
+static void write_shape(hr_bytes *out, const hr_model_shape *shape, const hr_plan *plan)
+{
+    size_t window = 0;
+    for (size_t group = 0; group < plan->group_count; group++)
+        window = hr_max(window, plan->windows[group]);
+    hr_bytes_printf(out,
+                    "\"shape\": {\"layers\": %zu, \"hidden\": %zu, \"ffn\": %zu, \"heads\": %zu, \"kv_heads\": %zu, "
+                    "\"head_size\": %zu, \"window\": %zu, \"tied_head\": %s}, ",
+                    shape->layers, shape->hidden, shape->ffn, shape->heads, shape->kv_heads, shape->head_size, window,
+                    boolean(shape->tied));
+}
+
+static void write_weights(hr_bytes *out, const hr_model_shape *shape)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < shape->type_count; i++)
+        total += shape->types[i].bytes;
+    hr_bytes_printf(out, "\"weight_bytes\": %" PRIu64 ", \"weight_types\": {", total);
+    for (size_t i = 0; i < shape->type_count; i++) {
+        const hr_type_share *share = &shape->types[i];
+        hr_bytes_printf(out, "%s\"%s\": {\"tensors\": %zu, \"bytes\": %" PRIu64 "}", i ? ", " : "", share->type->name,
+                        share->tensors, share->bytes);
+    }
+    hr_bytes_append_text(out, "}, ");
+}
+
+static void write_model(hr_bytes *out, const hr_source *source, const hr_model_shape *shape, const hr_plan *plan)
+{
+    size_t page_bytes = 0;
+    for (size_t group = 0; group < plan->group_count; group++)
+        page_bytes += hr_plan_page_bytes(plan, group, HR_FAST);
+    hr_bytes_printf(out, "{\"format\": \"%s\", \"family\": \"%s\", \"parameters\": %" PRIu64 ", ",
+                    source->format == HR_FORMAT_GGUF ? "gguf" : "safetensors", shape->family, shape->parameters);
+    hr_bytes_printf(out, "\"context\": %zu, \"vocabulary\": %zu, ", plan->context, plan->vocabulary);
+    write_shape(out, shape, plan);
+    write_weights(out, shape);
+    hr_bytes_printf(out, "\"kv_bytes_per_token\": %zu, \"has_chat_template\": %s, \"skips_vision\": %s}",
+                    page_bytes / HR_PAGE_TOKENS, boolean(hr_template_exists(source)), boolean(shape->multimodal));
+}
+
+hr_status hr_describe(const char *path, char **json, hr_error *error)
+{
+    if (json)
+        *json = NULL;
+    if (!path || !json)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "hr_describe: path and json must not be NULL");
+    hr_source *source = NULL;
+    HR_TRY(hr_source_open(path, HR_SOURCE_WHOLE, &source, error));
+    hr_plan plan = {0};
+    hr_model_shape shape = {0};
+    hr_bytes out = {0};
+    hr_status status = hr_family_build(source, &plan, &shape, error);
+    if (status == HR_OK) {
+        write_model(&out, source, &shape, &plan);
+        status = hr_bytes_status(&out, error);
+    }
+    if (status == HR_OK)
+        *json = out.data;
+    else
+        hr_bytes_free(&out);
+    hr_plan_free(&plan);
+    hr_source_close(source);
+    return status;
+}

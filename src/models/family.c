@@ -1,0 +1,108 @@
+/* The table of families, and building or exporting a source with the one that it names. */
+#include "models/loader.h"
+
+#include <stdio.h>
+
+#include "base/numbers.h"
+
+extern const hr_family hr_llama, hr_gemma3, hr_gpt2;
+static const hr_family *const families[] = {&hr_llama, &hr_gemma3, &hr_gpt2};
+
+static hr_label gguf_text(const hr_source *source, const char *key)
+{
+    const char *text = "";
+    size_t cursor = 0, length = 0;
+    return hr_gguf_next_string(hr_source_value(source, key), &cursor, &text, &length) ? hr_printable(text, length)
+                                                                                      : (hr_label){0};
+}
+
+static const hr_family *find_family(hr_loader *loader)
+{
+    const char *key = loader->is_gguf ? "general.architecture" : "model_type in config.json";
+    const hr_label name =
+        loader->is_gguf ? gguf_text(loader->source, key) : hr_load_text(loader, (hr_key){.config = "model_type"}, "");
+    char known[256] = "";
+    for (size_t i = 0; i < HR_COUNT(families); i++) {
+        const hr_family *family = families[i];
+        const char *const *names = loader->is_gguf ? &family->name : family->model_types;
+        for (size_t n = 0; n < (loader->is_gguf ? 1 : HR_COUNT(family->model_types)) && names[n]; n++) {
+            if (strcmp(name.text, names[n]) == 0)
+                return family;
+            (void)snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s", *known ? ", " : "", names[n]);
+        }
+    }
+    if (*name.text)
+        hr_loader_fail(loader, HR_ERROR_UNSUPPORTED,
+                       "%s is \"%s\", an architecture that headrace cannot run; it runs %s", key, name.text, known);
+    else
+        hr_loader_fail(loader, HR_ERROR_FORMAT, "%s is missing; it must be one of %s", key, known);
+    return NULL;
+}
+
+/* What no family runs, said before it can show as a missing tensor or, worse, not at all. */
+static void refuse_variants(hr_loader *loader)
+{
+    if (strcmp(gguf_text(loader->source, "general.type").text, "adapter") == 0)
+        hr_loader_fail(loader, HR_ERROR_UNSUPPORTED,
+                       "it is an adapter, not a model; merge it into its base model first");
+    const hr_json *quantization = hr_json_get(loader->source->config, "quantization_config");
+    if (quantization) {
+        const char *method = hr_json_string(hr_json_get(quantization, "quant_method"), "packed");
+        hr_loader_fail(loader, HR_ERROR_UNSUPPORTED,
+                       "quantization_config in config.json says that its weights are %s, which headrace cannot run; "
+                       "use the original model or a GGUF file",
+                       hr_printable(method, strlen(method)).text);
+    }
+    hr_refuse_setting(loader, (hr_key){"expert_count", "num_local_experts"}, "a mixture of experts");
+    hr_refuse_setting(loader, (hr_key){.config = "num_experts"}, "a mixture of experts");
+    hr_refuse_setting(loader, (hr_key){.config = "use_bidirectional_attention"}, "bidirectional attention");
+    if (!hr_load_flag(loader, (hr_key){"attention.causal", "is_causal"}, true))
+        hr_loader_fail(loader, HR_ERROR_UNSUPPORTED, "its attention is bidirectional, so it cannot generate text");
+}
+
+static hr_status load(hr_loader *loader)
+{
+    loader->is_gguf = loader->source->format == HR_FORMAT_GGUF;
+    loader->config = loader->source->config;
+    loader->family = find_family(loader);
+    if (!loader->family)
+        return loader->status;
+    const char *name = loader->family->name;
+    const hr_json *text_config = hr_json_get(loader->config, "text_config");
+    *loader->shape = (hr_model_shape){.family = name, .multimodal = hr_json_is(text_config, HR_JSON_OBJECT)};
+    if (loader->shape->multimodal)
+        loader->config = text_config;
+    if (loader->metadata)
+        hr_gguf_put_string(loader->metadata, "general.architecture", name, strlen(name));
+
+    refuse_variants(loader);
+    hr_tensors_begin(loader);
+    HR_TRY(loader->status);
+    loader->family->build(loader);
+    hr_tensors_end(loader);
+    HR_TRY(loader->status);
+    const hr_status status = hr_plan_finish(loader->plan, loader->error);
+    if (status != HR_OK)
+        hr_error_prefix(loader->error, "%s", loader->source->path);
+    return status;
+}
+
+hr_status hr_family_build(const hr_source *source, hr_plan *plan, hr_model_shape *shape, hr_error *error)
+{
+    return load(&(hr_loader){.source = source, .plan = plan, .shape = shape, .error = error});
+}
+
+hr_status hr_family_export(const hr_source *source, hr_export *model, hr_gguf_metadata *metadata, hr_error *error)
+{
+    /* The plan is built and thrown away: what is exported is then exactly what would run. */
+    hr_plan plan = {0};
+    const hr_status status = load(&(hr_loader){.source = source,
+                                               .plan = &plan,
+                                               .shape = &model->shape,
+                                               .export = model,
+                                               .metadata = source->format == HR_FORMAT_GGUF ? NULL : metadata,
+                                               .error = error});
+    model->vocabulary = plan.vocabulary;
+    hr_plan_free(&plan);
+    return status == HR_OK && metadata ? hr_bytes_status(&metadata->bytes, error) : status;
+}
