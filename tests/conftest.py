@@ -1,13 +1,13 @@
 """Fixtures that all Python tests share."""
 
+import functools
 import os
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-
-from support import BUILD
+from support import BUILD, library, tiny_models
 
 
 @pytest.fixture(scope="session")
@@ -56,3 +56,26 @@ def real_model():
         return Path(snapshot_download(name, allow_patterns=["*.json", "model.safetensors", "merges.txt"]))
 
     return fetch
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """Gives the folder of one of tiny_models.VARIANTS, with any settings of its config replaced. Do not change it."""
+
+    @functools.cache
+    def folder(name="llama", **settings):
+        return tiny_models.write(tmp_path_factory.mktemp(name), name, **settings)
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_gguf(tiny_model, tmp_path_factory):
+    """Gives the same model as the GGUF file that hr_quantize writes. Do not change it."""
+
+    @functools.cache
+    def file(name="llama", weight_type="f32", **settings):
+        path = tmp_path_factory.mktemp(name) / f"{name}-{weight_type}.gguf"
+        return library.quantize(tiny_model(name, **settings), path, weight_type)
+
+    return file

@@ -1,0 +1,232 @@
+"""A small ctypes wrapper of libheadrace.so: models, logits, tokens and templates.
+
+`call` reaches any other public function that gives a status and takes an hr_error last.
+"""
+
+import ctypes
+import functools
+import json
+import os
+from ctypes import (
+    POINTER,
+    Structure,
+    byref,
+    c_bool,
+    c_char,
+    c_char_p,
+    c_double,
+    c_float,
+    c_int,
+    c_int32,
+    c_size_t,
+    c_uint64,
+    c_void_p,
+)
+
+import numpy as np
+import pytest
+
+from support import BUILD
+
+STATUSES = ["ok", "argument", "io", "format", "unsupported", "memory", "limit", "device", "numeric", "cancelled"]
+PRECISIONS = {"fast": 0, "exact": 1}
+ADD_SPECIAL, PARSE_SPECIAL = 1, 2
+
+
+class HeadraceError(Exception):
+    """A failed call. `status` is one of STATUSES."""
+
+    def __init__(self, status, message):
+        super().__init__(message)
+        self.status = status
+
+
+def fields(kind, names):
+    return [(name, kind) for name in names.split()]
+
+
+class Error(Structure):
+    _fields_ = [("status", c_int), ("message", c_char * 1020)]
+
+
+class Sized(Structure):
+    _fields_ = [("size", c_size_t)]
+
+    def __init__(self, **values):
+        super().__init__(size=ctypes.sizeof(self), **values)
+
+
+class ModelOptions(Sized):
+    _fields_ = [("device", c_char_p), *fields(c_size_t, "threads context batch"), ("precision", c_int)]
+
+
+class ModelInfo(Sized):
+    _fields_ = [
+        *fields(c_size_t, "vocabulary context batch"),
+        *fields(c_uint64, "weight_bytes bytes_per_token kv_bytes"),
+        ("has_chat_template", c_bool),
+    ]
+
+
+class Sampling(Sized):
+    _fields_ = [
+        ("max_tokens", c_size_t),
+        *fields(c_float, "temperature top_p min_p repeat_penalty presence_penalty frequency_penalty"),
+        ("top_k", c_size_t),
+        ("seed", c_uint64),
+        ("choice", c_size_t),
+        ("biases", c_void_p),
+        ("bias_count", c_size_t),
+        ("stops", POINTER(c_char_p)),
+        ("stop_count", c_size_t),
+        *fields(c_bool, "use_top_p use_seed logprobs ignore_end"),
+    ]
+
+
+class Piece(Structure):
+    _fields_ = [
+        ("token", c_int32),
+        ("finish", c_int),
+        ("text", c_void_p),
+        ("length", c_size_t),
+        ("logprob", c_double),
+        ("seed", c_uint64),
+        ("cached_tokens", c_size_t),
+    ]
+
+
+class QuantizeOptions(Sized):
+    _fields_ = [("type", c_char_p), ("threads", c_size_t), *fields(c_void_p, "progress user")]
+
+
+@functools.cache
+def library():
+    path = BUILD / "libheadrace.so"
+    if b"__asan_init" in path.read_bytes() and "asan" not in os.environ.get("LD_PRELOAD", ""):
+        pytest.skip("Python cannot load a library built with ASan unless ASan is preloaded")
+    loaded = ctypes.CDLL(str(path))
+    loaded.hr_prompt_text.restype = c_void_p
+    loaded.hr_prompt_tokens.restype = POINTER(c_int32)
+    return loaded
+
+
+def to_c(value):
+    if isinstance(value, str | os.PathLike):
+        return os.fsencode(value)
+    if isinstance(value, np.ndarray):
+        return c_void_p(value.ctypes.data)
+    if isinstance(value, Structure):
+        return byref(value)
+    return c_size_t(value) if isinstance(value, int) else value
+
+
+def call(function, *arguments):
+    """Passes an int as size_t, and a path, an array or a struct as its address. Raises HeadraceError."""
+    error = Error()
+    status = getattr(library(), function)(*map(to_c, arguments), byref(error))
+    if status:
+        raise HeadraceError(STATUSES[status], error.message.decode())
+
+
+def create(function, *arguments):
+    """Calls a function whose last result is a pointer, and gives that."""
+    handle = c_void_p()
+    call(function, *arguments, byref(handle))
+    return handle
+
+
+class Handle:
+    """Closes what it holds at the end of a `with` block."""
+
+    def __init__(self, handle, closer):
+        self.handle, self.closer = handle, closer
+
+    def close(self):
+        getattr(library(), self.closer)(self.handle)
+        self.handle = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.close()
+
+
+def take_prompt(handle):
+    """The text and the tokens of a prompt, which is then destroyed."""
+    with Handle(handle, "hr_prompt_destroy"):
+        length, count = c_size_t(), c_size_t()
+        text = library().hr_prompt_text(handle, byref(length))
+        tokens = library().hr_prompt_tokens(handle, byref(count))
+        return ctypes.string_at(text, length.value).decode(), tokens[: count.value]
+
+
+class Tokenizer(Handle):
+    def __init__(self, path):
+        super().__init__(create("hr_tokenizer_open", path), "hr_tokenizer_close")
+
+    def encode(self, text, flags=ADD_SPECIAL | PARSE_SPECIAL):
+        data = text.encode() if isinstance(text, str) else text
+        return take_prompt(create("hr_prompt_from_text", self.handle, data, len(data), flags))[1]
+
+    def decode(self, tokens):
+        text, length = c_void_p(), c_size_t()
+        call("hr_tokenizer_decode", self.handle, np.array(tokens, np.int32), len(tokens), byref(text), byref(length))
+        with Handle(text, "hr_free"):
+            return ctypes.string_at(text, length.value).decode()
+
+
+class Template(Handle):
+    def __init__(self, path, model_path=None):
+        super().__init__(create("hr_template_open", path, model_path), "hr_template_close")
+
+    def render(self, request, tokenizer=None):
+        """The text and the tokens for a chat-completions body. With no tokenizer there are no tokens."""
+        body = json.dumps(request).encode()
+        return take_prompt(
+            create("hr_prompt_from_request", tokenizer and tokenizer.handle, self.handle, body, len(body))
+        )
+
+
+class Model(Handle):
+    """Each method works in a sequence of its own."""
+
+    def __init__(self, path, device="cpu", precision="exact", threads=1, **sizes):
+        options = ModelOptions(device=device.encode(), precision=PRECISIONS[precision], threads=threads, **sizes)
+        super().__init__(create("hr_model_open", path, options), "hr_model_close")
+
+    @property
+    def info(self):
+        info = ModelInfo()
+        call("hr_model_get_info", self.handle, info)
+        return info
+
+    def sequence(self):
+        return Handle(create("hr_sequence_open", self.handle), "hr_sequence_close")
+
+    def logits(self, tokens, rows=None):
+        """The logits after each of the last `rows` tokens; by default, after all."""
+        logits = np.empty((rows or len(tokens), self.info.vocabulary), np.float32)
+        with self.sequence() as sequence:
+            call("hr_sequence_logits", sequence.handle, np.array(tokens, np.int32), len(tokens), len(logits), logits)
+        return logits
+
+    def generate(self, tokens, **sampling):
+        """The tokens of a reply, which is greedy unless the fields of hr_sampling say otherwise."""
+        reply, piece = [], POINTER(Piece)()
+        with self.sequence() as sequence:
+            call("hr_sequence_start", sequence.handle, np.array(tokens, np.int32), len(tokens), Sampling(**sampling))
+            while not (piece and piece.contents.finish):
+                call("hr_sequence_next", sequence.handle, byref(piece))
+                reply.append(piece.contents.token)
+        return reply
+
+
+def describe(path):
+    with Handle(create("hr_describe", path), "hr_free") as text:
+        return json.loads(ctypes.string_at(text.handle))
+
+
+def quantize(path, out_path, weight_type):
+    call("hr_quantize", path, out_path, QuantizeOptions(type=weight_type.encode(), threads=1))
+    return out_path
