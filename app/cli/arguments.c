@@ -1,0 +1,158 @@
+/* Matching the words of a call against the tables of commands and options. */
+#include "cli/arguments.h"
+
+#include "base/numbers.h"
+
+enum { LONGEST_NAME = 31 };
+
+/* The known name that is closest to a mistyped one. */
+typedef struct suggestion {
+    const char *name;
+    size_t length, distance;
+} suggestion;
+
+static size_t edit_distance(const char *known, size_t known_length, const char *typed, size_t typed_length)
+{
+    size_t row[LONGEST_NAME + 1];
+    known_length = hr_min(known_length, LONGEST_NAME);
+    for (size_t k = 0; k <= known_length; k++)
+        row[k] = k;
+    for (size_t t = 0; t < typed_length; t++) {
+        size_t diagonal = row[0]++;
+        for (size_t k = 1; k <= known_length; k++) {
+            const size_t replaced = diagonal + (known[k - 1] != typed[t]);
+            diagonal = row[k];
+            row[k] = hr_min(replaced, hr_min(row[k], row[k - 1]) + 1);
+        }
+    }
+    return row[known_length];
+}
+
+/* Tells whether `known` is what was typed, and keeps it in `best` if it is the likeliest slip so far. */
+static bool compare(const char *known, size_t length, const char *typed, suggestion *best)
+{
+    const size_t typed_length = strlen(typed);
+    const size_t distance = edit_distance(known, length, typed, typed_length);
+    const bool abbreviated = typed_length >= 4 && strncmp(known, typed, typed_length) == 0;
+    const bool close = distance <= 2 && 2 * distance <= length && length > 2;
+    if ((abbreviated || close) && (!best->name || distance < best->distance))
+        *best = (suggestion){known, length, distance};
+    return distance == 0;
+}
+
+static hr_status fail_unknown(const char *what, const char *typed, const suggestion *best, hr_error *error)
+{
+    if (!best->name)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "unknown %s '%s'", what, typed);
+    return hr_fail(error, HR_ERROR_ARGUMENT, "unknown %s '%s'; did you mean '%.*s'?", what, typed, (int)best->length,
+                   best->name);
+}
+
+hr_status hr_cli_find_command(const char *name, const hr_cli_command **command, hr_error *error)
+{
+    suggestion best = {0};
+    for (const hr_cli_command *row = hr_cli_commands; row->name; row++) {
+        if (compare(row->name, strlen(row->name), name, &best)) {
+            *command = row;
+            return HR_OK;
+        }
+    }
+    if (name[0] == '-')
+        return hr_fail(error, HR_ERROR_ARGUMENT, "a command must come before '%s'", name);
+    return fail_unknown("command", name, &best, error);
+}
+
+static bool has_name(const hr_cli_option *option, const char *typed, suggestion *best)
+{
+    for (const char *name = option->names; *name; name += strspn(name, ", ")) {
+        const size_t length = strcspn(name, ",");
+        if (compare(name, length, typed, best))
+            return true;
+        name += length;
+    }
+    return false;
+}
+
+static hr_status find_option(const hr_cli_command *command, const char *name, const hr_cli_option **option,
+                             hr_error *error)
+{
+    suggestion best = {0};
+    for (const hr_cli_group *group = command->groups; group->options; group++) {
+        for (const hr_cli_option *row = group->options; row->names; row++) {
+            if (has_name(row, name, &best)) {
+                *option = row;
+                return HR_OK;
+            }
+        }
+    }
+    return fail_unknown("option", name, &best, error);
+}
+
+/* Parses the option at `*at`, and moves `*at` on to its value if that is the next word. */
+static hr_status parse_option(const hr_cli_command *command, int count, char **words, int *at,
+                              hr_cli_arguments *arguments, hr_error *error)
+{
+    const char *word = words[*at];
+    const size_t length = strcspn(word, "=");
+    const char *name = hr_arena_string(arguments->arena, word, length);
+    if (!name)
+        return hr_fail_memory(error);
+    const hr_cli_option *option = NULL;
+    HR_TRY(find_option(command, name, &option, error));
+
+    if (word[length] == '=') {
+        if (option->kind == HR_CLI_FLAG)
+            return hr_fail(error, HR_ERROR_ARGUMENT, "%s takes no value", name);
+        return hr_cli_set_option(option, name, word + length + 1, arguments, error);
+    }
+    if (option->kind == HR_CLI_FLAG)
+        return hr_cli_set_option(option, name, "", arguments, error);
+    if (++*at == count)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "%s needs a value: %s %s", name, name, option->value);
+    return hr_cli_set_option(option, name, words[*at], arguments, error);
+}
+
+/* Gives each operand to the first place that no option, such as -m, has filled. */
+static hr_status place_operands(const hr_cli_command *command, const hr_cli_texts *operands,
+                                hr_cli_arguments *arguments, hr_error *error)
+{
+    const char **places[] = {&arguments->model, &arguments->output};
+    size_t used = 0;
+    for (size_t i = 0; i < HR_COUNT(places) && command->operands[i]; i++) {
+        if (!*places[i] && used < operands->count)
+            *places[i] = operands->items[used++];
+        const bool missing = !*places[i] || !**places[i];
+        if (missing && !arguments->ops)
+            return hr_fail(error, HR_ERROR_ARGUMENT, "%s is missing. For example: headrace %s %s", command->operands[i],
+                           command->name, command->example);
+    }
+    if (used == operands->count)
+        return HR_OK;
+    const bool takes_prompt = strstr(command->usage, "-p TEXT") != NULL;
+    return hr_fail(error, HR_ERROR_ARGUMENT, "unexpected argument '%s'%s", operands->items[used],
+                   takes_prompt ? "; a prompt goes after -p, in quotes" : "");
+}
+
+hr_status hr_cli_parse(const hr_cli_command *command, int count, char **words, hr_cli_arguments *arguments,
+                       hr_error *error)
+{
+    /* No list can be longer than the call. */
+    const size_t room = (size_t)count + 1;
+    hr_cli_texts operands = {.items = hr_arena_alloc(arguments->arena, room, sizeof(char *))};
+    arguments->stops.items = hr_arena_alloc(arguments->arena, room, sizeof(char *));
+    arguments->biases.items = hr_arena_alloc(arguments->arena, room, sizeof(hr_logit_bias));
+    if (!operands.items || !arguments->stops.items || !arguments->biases.items)
+        return hr_fail_memory(error);
+
+    bool options_ended = false;
+    for (int at = 0; at < count && !arguments->help; at++) {
+        const char *word = words[at];
+        if (options_ended || word[0] != '-' || word[1] == '\0')
+            operands.items[operands.count++] = word;
+        else if (strcmp(word, "--") == 0)
+            options_ended = true;
+        else
+            HR_TRY(parse_option(command, count, words, &at, arguments, error));
+    }
+    return arguments->help ? HR_OK : place_operands(command, &operands, arguments, error);
+}

@@ -1,0 +1,237 @@
+/* `headrace bench`: the speed of prefill and of decode, and decode's share of the speed of memory. */
+#include "base/numbers.h"
+#include "base/os.h"
+#include "cli/commands.h"
+#include "cli/json_out.h"
+#include "cli/model.h"
+#include "cli/output.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum {
+    DEFAULT_PREFILL = 512,
+    DEFAULT_DECODE = 128,
+    DEFAULT_REPEATS = 3,
+    WARM_PREFILL = 32, /* enough to touch every weight and to wake every thread */
+    WARM_DECODE = 4,
+    READ_BYTES = 1 << 30, /* far more than any cache */
+};
+
+typedef struct stream {
+    hr_sequence *sequence;
+    int32_t *tokens; /* the depth, which stays, and then the prompt of the trial in hand */
+} stream;
+
+typedef struct bench {
+    hr_cli_model model;
+    size_t prefill, decode, depth, stream_count, repeats;
+    stream *streams;
+    uint64_t draws, prompts;
+    double *token_rates, *step_rates; /* one for each repeat */
+} bench;
+
+/* What the streams did together. */
+typedef struct trial {
+    size_t computed; /* prompt tokens that were not reused */
+    size_t generated, steps;
+    double seconds;
+} trial;
+
+/* A part that is left out is NaN. */
+typedef struct speeds {
+    double prefill, decode, weight_bytes, read_bytes; /* in a second */
+} speeds;
+
+/* The first token counts the prompts, so that no two share a prefix even by chance. */
+static void draw_tokens(bench *b, int32_t *tokens, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        tokens[i] = (int32_t)((i == 0 ? b->prompts++ : hr_mix64(++b->draws)) % b->model.info.vocabulary);
+}
+
+/* Takes the pieces that are ready, and counts down the streams that are still running. */
+static hr_status drain(hr_sequence *sequence, size_t prompt_count, size_t *running, trial *done, hr_error *error)
+{
+    for (;;) {
+        const hr_piece *piece = NULL;
+        HR_TRY(hr_sequence_poll(sequence, &piece, error));
+        if (!piece)
+            return HR_OK;
+        done->generated++;
+        if (piece->finish != HR_RUNNING) {
+            done->computed += prompt_count - piece->cached_tokens;
+            --*running;
+            return HR_OK;
+        }
+    }
+}
+
+/* Has each stream read its first `prompt_count` tokens and write `reply_count` more. */
+static hr_status run_streams(bench *b, size_t prompt_count, size_t reply_count, trial *done, hr_error *error)
+{
+    const hr_sampling greedy = HR_INIT(hr_sampling, .max_tokens = reply_count, .ignore_end = true);
+    *done = (trial){0};
+    const double start = hr_seconds();
+    for (size_t s = 0; s < b->stream_count; s++)
+        HR_TRY(hr_sequence_start(b->streams[s].sequence, b->streams[s].tokens, prompt_count, &greedy, error));
+    for (size_t running = b->stream_count; running > 0; done->steps++) {
+        HR_TRY(hr_model_step(b->model.model, error));
+        for (size_t s = 0; s < b->stream_count; s++)
+            HR_TRY(drain(b->streams[s].sequence, prompt_count, &running, done, error));
+    }
+    done->seconds = hr_seconds() - start;
+    return HR_OK;
+}
+
+static hr_status run_trial(bench *b, size_t prompt_count, size_t reply_count, trial *done, hr_error *error)
+{
+    /* Off the clock, each stream goes back to its depth, which a windowed model may have to compute again. */
+    if (b->depth > 0)
+        HR_TRY(run_streams(b, b->depth, 1, done, error));
+    for (size_t s = 0; s < b->stream_count; s++)
+        draw_tokens(b, b->streams[s].tokens + b->depth, prompt_count);
+    return run_streams(b, b->depth + prompt_count, reply_count, done, error);
+}
+
+static int compare_numbers(const void *left, const void *right)
+{
+    const double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+static double median(double *values, size_t count)
+{
+    qsort(values, count, sizeof *values, compare_numbers);
+    return (values[(count - 1) / 2] + values[count / 2]) / 2;
+}
+
+static hr_status time_prefill(bench *b, speeds *result, hr_error *error)
+{
+    trial done;
+    HR_TRY(run_trial(b, hr_min(b->prefill, WARM_PREFILL), 1, &done, error));
+    for (size_t r = 0; r < b->repeats; r++) {
+        HR_TRY(run_trial(b, b->prefill, 1, &done, error));
+        b->token_rates[r] = (double)hr_min(done.computed, b->prefill * b->stream_count) / done.seconds;
+    }
+    result->prefill = median(b->token_rates, b->repeats);
+    return HR_OK;
+}
+
+static hr_status time_decode(bench *b, speeds *result, hr_error *error)
+{
+    trial done;
+    HR_TRY(run_trial(b, 1, hr_min(b->decode, WARM_DECODE), &done, error));
+    for (size_t r = 0; r < b->repeats; r++) {
+        HR_TRY(run_trial(b, 1, b->decode, &done, error));
+        b->token_rates[r] = (double)done.generated / done.seconds;
+        b->step_rates[r] = (double)done.steps / done.seconds;
+    }
+    result->decode = median(b->token_rates, b->repeats);
+    result->weight_bytes = median(b->step_rates, b->repeats) * (double)b->model.info.bytes_per_token;
+
+    const size_t bytes = hr_min(READ_BYTES, hr_memory_available() / 2);
+    return hr_device_measure_read(hr_model_device(b->model.model), bytes, &result->read_bytes, error);
+}
+
+static hr_status open_streams(bench *b, hr_arena *arena, hr_error *error)
+{
+    const size_t longest = b->depth + hr_max(b->prefill, b->decode + (b->decode > 0));
+    if (longest > b->model.info.context)
+        return hr_fail(error, HR_ERROR_LIMIT,
+                       "this benchmark needs %zu tokens, and the context holds %zu; lower -p, -n or --depth", longest,
+                       b->model.info.context);
+    b->streams = hr_arena_alloc(arena, b->stream_count, sizeof *b->streams);
+    b->token_rates = hr_arena_alloc(arena, b->repeats, sizeof(double));
+    b->step_rates = hr_arena_alloc(arena, b->repeats, sizeof(double));
+    if (!b->streams || !b->token_rates || !b->step_rates)
+        return hr_fail_memory(error);
+    for (size_t s = 0; s < b->stream_count; s++) {
+        b->streams[s].tokens = hr_arena_alloc(arena, longest, sizeof(int32_t));
+        if (!b->streams[s].tokens)
+            return hr_fail_memory(error);
+        draw_tokens(b, b->streams[s].tokens, b->depth);
+        HR_TRY(hr_sequence_open(b->model.model, &b->streams[s].sequence, error));
+    }
+    return HR_OK;
+}
+
+static void write_json(hr_bytes *out, const bench *b, const speeds *result)
+{
+    const hr_device *device = hr_model_device(b->model.model);
+    hr_bytes_append_byte(out, '{');
+    hr_cli_json_number(out, "prefill_tps", result->prefill);
+    hr_cli_json_number(out, "decode_tps", result->decode);
+    hr_cli_json_number(out, "read_share", result->weight_bytes / result->read_bytes);
+    hr_cli_json_number(out, "read_bytes_per_second", result->read_bytes);
+    hr_cli_json_count(out, "bytes_per_token", b->model.info.bytes_per_token);
+    hr_cli_json_count(out, "prefill", b->prefill);
+    hr_cli_json_count(out, "decode", b->decode);
+    hr_cli_json_count(out, "depth", b->depth);
+    hr_cli_json_count(out, "streams", b->stream_count);
+    hr_cli_json_count(out, "repeats", b->repeats);
+    hr_cli_json_text(out, "device", hr_device_name(device));
+    hr_cli_json_text(out, "description", hr_device_description(device));
+    hr_bytes_append_text(out, "}\n");
+}
+
+static void write_table(hr_bytes *out, const bench *b, const speeds *result)
+{
+    const hr_device *device = hr_model_device(b->model.model);
+    hr_bytes_printf(out, "device      %s: %s\n", hr_device_name(device), hr_device_description(device));
+    hr_bytes_printf(out, "work        %zu stream%s at depth %zu, median of %zu\n", b->stream_count,
+                    b->stream_count == 1 ? "" : "s", b->depth, b->repeats);
+    if (b->prefill > 0)
+        hr_bytes_printf(out, "prefill     %.1f tokens/s, over %zu tokens\n", result->prefill, b->prefill);
+    if (b->decode == 0)
+        return;
+    hr_bytes_printf(out, "decode      %.1f tokens/s, over %zu tokens\n", result->decode, b->decode);
+    hr_bytes_printf(out, "read share  %.0f%%: weights at %.1f GB/s, a plain read at %.1f GB/s\n",
+                    100 * result->weight_bytes / result->read_bytes, result->weight_bytes / 1e9,
+                    result->read_bytes / 1e9);
+}
+
+static hr_status time_model(const hr_cli_arguments *arguments, bench *b, hr_error *error)
+{
+    speeds result = {NAN, NAN, NAN, NAN};
+    HR_TRY(hr_cli_open_model(arguments, &b->model, error));
+    HR_TRY(open_streams(b, arguments->arena, error));
+    if (b->prefill > 0)
+        HR_TRY(time_prefill(b, &result, error));
+    if (b->decode > 0)
+        HR_TRY(time_decode(b, &result, error));
+    hr_bytes out = {0};
+    (arguments->json ? write_json : write_table)(&out, b, &result);
+    return hr_cli_write_result(&out, error);
+}
+
+static hr_status time_operators(const hr_cli_arguments *arguments, hr_error *error)
+{
+    if (arguments->model)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "--ops times the operators alone, so it takes no model");
+    hr_device *device = NULL;
+    HR_TRY(hr_cli_open_device(arguments, &device, error));
+    const hr_status status = hr_fail(error, HR_ERROR_UNSUPPORTED, "this build cannot time the operators yet");
+    hr_device_close(device);
+    return status;
+}
+
+hr_status hr_cli_bench(const hr_cli_arguments *arguments, hr_error *error)
+{
+    if (arguments->ops)
+        return time_operators(arguments, error);
+    bench b = {
+        .prefill = hr_cli_count_or(arguments->prefill, DEFAULT_PREFILL),
+        .decode = hr_cli_count_or(arguments->decode, DEFAULT_DECODE),
+        .depth = hr_cli_count_or(arguments->depth, 0),
+        .stream_count = hr_cli_count_or(arguments->streams, 1),
+        .repeats = hr_cli_count_or(arguments->repeats, DEFAULT_REPEATS),
+    };
+    if (b.prefill == 0 && b.decode == 0)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "-p 0 and -n 0 leave nothing to time");
+    const hr_status status = time_model(arguments, &b, error);
+    for (size_t s = 0; b.streams && s < b.stream_count; s++)
+        hr_sequence_close(b.streams[s].sequence);
+    hr_model_close(b.model.model);
+    return status;
+}

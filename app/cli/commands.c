@@ -1,0 +1,167 @@
+/* The tables of every command and option. */
+#include "cli/commands.h"
+
+#include "base/pool.h"
+
+#define FIELD(kind, field) HR_CLI_##kind, offsetof(hr_cli_arguments, field)
+#define MOST_TOKENS INT32_MAX
+#define SMALL_MODEL "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+static const hr_cli_option help[] = {
+    {"-h, --help", NULL, FIELD(FLAG, help), "show this help"},
+    {0},
+};
+
+static const hr_cli_option json[] = {
+    {"--json", NULL, FIELD(FLAG, json), "print the result as JSON"},
+    {0},
+};
+
+static const hr_cli_option model[] = {
+    {"-m, --model, -hf", "MODEL", FIELD(NAME, model), "other ways to give the model"},
+    {0},
+};
+
+static const hr_cli_option device[] = {
+    {"--device", "NAME", FIELD(NAME, device), "auto (default), or one that 'headrace devices' lists"},
+    {"-t, --threads", "N", FIELD(COUNT, threads), "default: the processors that it may use", 1, HR_MAX_THREADS},
+    {0},
+};
+
+static const hr_cli_option engine[] = {
+    {"-c, --context, --ctx-size", "N", FIELD(COUNT, context), "most tokens in a text; default: the model's own", 0,
+     MOST_TOKENS},
+    {"-b, --batch, --batch-size", "N", FIELD(COUNT, batch), "most tokens in a step; default 512", 1, MOST_TOKENS},
+    {"--precision", "fast|exact", FIELD(CHOICE, precision), "exact keeps activations and KV in f32; default fast"},
+    {0},
+};
+
+static const hr_cli_option sampling[] = {
+    {"-n, --max-tokens, --n-predict", "N", FIELD(COUNT, max_tokens), "most tokens in a reply; default: no limit", -1,
+     MOST_TOKENS},
+    {"--temperature, --temp", "T", FIELD(REAL, temperature), "0 always takes the likeliest token"},
+    {"--top-k", "N", FIELD(COUNT, top_k), "keep the N likeliest tokens; 0 is off", -1, MOST_TOKENS},
+    {"--top-p", "P", FIELD(REAL, top_p), "keep the likeliest that add up to P; 1 is off", 0, 1},
+    {"--min-p", "P", FIELD(REAL, min_p), "keep those at least P times as likely as the best", 0, 1},
+    {"--repeat-penalty", "X", FIELD(REAL, repeat_penalty), "weaken each token of the text so far; 1 is off"},
+    {"--presence-penalty", "X", FIELD(REAL, presence_penalty), "lower each token of the reply by X", -100, 100},
+    {"--frequency-penalty", "X", FIELD(REAL, frequency_penalty), "the same, for each time that it came", -100, 100},
+    {"--logit-bias", "ID=X", FIELD(BIASES, biases), "add X to a logit; -inf forbids it; may be repeated"},
+    {"-s, --seed", "N", FIELD(COUNT, seed), "default: one is drawn and reported", -1},
+    {"--stop", "TEXT", FIELD(TEXTS, stops), "end the reply before TEXT; may be repeated"},
+    {"--ignore-eos", NULL, FIELD(FLAG, ignore_end), "go on past end-of-turn tokens"},
+    {0},
+};
+
+static const hr_cli_option text[] = {
+    {"-p, --prompt", "TEXT", FIELD(TEXT, prompt), "the text; default: standard input"},
+    {"-f, --file", "FILE", FIELD(NAME, file), "a file that holds the text; - is standard input"},
+    {0},
+};
+
+static const hr_cli_option raw[] = {
+    {"--raw", NULL, FIELD(FLAG, raw), "use no chat template, and parse control tokens"},
+    {0},
+};
+
+static const hr_cli_option system_message[] = {
+    {"--system, -sys", "TEXT", FIELD(TEXT, system), "a system message"},
+    {0},
+};
+
+static const hr_cli_option chat[] = {
+    {"--chat-template", "FILE", FIELD(NAME, chat_template), "a Jinja file, in place of the model's template"},
+    {"--think", "on|off", FIELD(CHOICE, think), "set the template's enable_thinking"},
+    {0},
+};
+
+static const hr_cli_option plain[] = {
+    {"--plain", NULL, FIELD(FLAG, plain), "add and parse no special token"},
+    {0},
+};
+
+static const hr_cli_option request[] = {
+    {"--request", "FILE", FIELD(NAME, request), "a chat-completions body; - is standard input"},
+    {0},
+};
+
+static const hr_cli_option bench[] = {
+    {"-p, --prefill", "N", FIELD(COUNT, prefill), "tokens to read; 0 leaves it out; default 512", 0, MOST_TOKENS},
+    {"-n, --decode", "N", FIELD(COUNT, decode), "tokens to write; 0 leaves it out; default 128", 0, MOST_TOKENS},
+    {"-d, --depth", "N", FIELD(COUNT, depth), "tokens that come before them; default 0", 0, MOST_TOKENS},
+    {"--streams", "N", FIELD(COUNT, streams), "sequences that run together; default 1", 1, 1024},
+    {"-r, --repeats", "N", FIELD(COUNT, repeats), "runs to take the median of; default 3", 1, 1000},
+    {"--ops", NULL, FIELD(FLAG, ops), "time the operators, with no model"},
+    {0},
+};
+
+static const hr_cli_option quantize[] = {
+    {"--type", "TYPE", FIELD(NAME, type), "such as q4_k_m (default), q8_0 or bf16"},
+    {"-t, --threads", "N", FIELD(COUNT, threads), "default: the processors that it may use", 1, HR_MAX_THREADS},
+    {0},
+};
+
+#define SAMPLING_TITLE "Sampling (defaults come from the model)"
+
+/* clang-format off */
+const hr_cli_command hr_cli_commands[] = {
+    {"run", hr_cli_run, {"MODEL"}, "[-p TEXT | -f FILE] [options]",
+     "Stream a model's reply to one prompt",
+     SMALL_MODEL " -p 'Why is the sky blue?'",
+     {{"Prompt", text}, {NULL, raw}, {NULL, system_message}, {NULL, chat}, {SAMPLING_TITLE, sampling},
+      {"Model", model}, {NULL, device}, {NULL, engine}, {"Output", json}, {NULL, help}}},
+
+    {"chat", hr_cli_chat, {"MODEL"}, "[options]",
+     "Hold a conversation in the terminal",
+     SMALL_MODEL " --system 'Answer briefly.'",
+     {{"Options", system_message}, {NULL, chat}, {NULL, help}, {SAMPLING_TITLE, sampling},
+      {"Model", model}, {NULL, device}, {NULL, engine}}},
+
+    {"tokenize", hr_cli_tokenize, {"MODEL"}, "[-p TEXT | -f FILE] [options]",
+     "Print the token ids of a text",
+     "model.gguf -p 'Hello, world' --json",
+     {{"Options", text}, {NULL, plain}, {NULL, model}, {NULL, json}, {NULL, help}}},
+
+    {"template", hr_cli_template, {"MODEL|FILE.jinja"}, "--request FILE [options]",
+     "Print the exact prompt for a chat request",
+     "model.gguf --request request.json",
+     {{"Options", request}, {NULL, chat}, {NULL, model}, {NULL, json}, {NULL, help}}},
+
+    {"bench", hr_cli_bench, {"MODEL"}, "[options]\n       headrace bench --ops [options]",
+     "Time a model or the operators, beside a plain read of memory",
+     "model.gguf -p 512 -n 128",
+     {{"Options", bench}, {NULL, json}, {NULL, help}, {"Model", model}, {NULL, device}, {NULL, engine}}},
+
+    {"check", hr_cli_check, {NULL}, "[options]",
+     "Check every kernel of a device against the reference",
+     "--device cpu",
+     {{"Options", device}, {NULL, json}, {NULL, help}}},
+
+    {"quantize", hr_cli_quantize, {"SOURCE", "OUT.gguf"}, "[options]",
+     "Convert a model to GGUF and quantise it",
+     SMALL_MODEL " smol.gguf --type q8_0",
+     {{"Options", quantize}, {NULL, help}}},
+
+    {"info", hr_cli_info, {"MODEL"}, "[options]",
+     "Describe a model without loading its weights",
+     "model.gguf",
+     {{"Options", model}, {NULL, json}, {NULL, help}}},
+
+    {"devices", hr_cli_devices, {NULL}, "[options]",
+     "List the devices that can run a model",
+     NULL,
+     {{"Options", json}, {NULL, help}}},
+
+    {"pull", hr_cli_pull, {"NAME"}, "[options]",
+     "Download or update a model from the hub, and print its path",
+     SMALL_MODEL,
+     {{"Options", help}}},
+
+    {"list", hr_cli_list, {NULL}, "[options]",
+     "List the models that have been downloaded",
+     NULL,
+     {{"Options", json}, {NULL, help}}},
+
+    {0},
+};
+/* clang-format on */

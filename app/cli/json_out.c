@@ -1,0 +1,105 @@
+/* JSON on one line, spaced as Python's json.dumps spaces it. */
+#include "cli/json_out.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+void hr_cli_json_item(hr_bytes *out)
+{
+    if (out->length > 0 && !strchr("[{", out->data[out->length - 1]))
+        hr_bytes_append_text(out, ", ");
+}
+
+void hr_cli_json_key(hr_bytes *out, const char *key)
+{
+    hr_cli_json_item(out);
+    hr_bytes_printf(out, "\"%s\": ", key);
+}
+
+void hr_cli_json_text(hr_bytes *out, const char *key, const char *text)
+{
+    hr_cli_json_key(out, key);
+    if (text)
+        hr_json_write_string(out, text, strlen(text));
+    else
+        hr_bytes_append_text(out, "null");
+}
+
+void hr_cli_json_count(hr_bytes *out, const char *key, uint64_t count)
+{
+    hr_cli_json_key(out, key);
+    hr_bytes_printf(out, "%" PRIu64, count);
+}
+
+void hr_cli_json_number(hr_bytes *out, const char *key, double number)
+{
+    hr_cli_json_key(out, key);
+    hr_json_write_number(out, number);
+}
+
+void hr_cli_json_tokens(hr_bytes *out, const char *key, const int32_t *tokens, size_t count)
+{
+    hr_cli_json_key(out, key);
+    hr_bytes_append_byte(out, '[');
+    for (size_t i = 0; i < count; i++)
+        hr_bytes_printf(out, "%s%" PRId32, i ? ", " : "", tokens[i]);
+    hr_bytes_append_byte(out, ']');
+}
+
+void hr_cli_json_members(hr_bytes *out, const hr_json *object, const char *except)
+{
+    for (size_t i = 0; object && i < object->count; i++) {
+        const hr_json_member *member = &object->members[i];
+        if (except && hr_json_equals(&member->key, except))
+            continue;
+        hr_cli_json_item(out);
+        hr_cli_json_value(out, &member->key);
+        hr_bytes_append_text(out, ": ");
+        hr_cli_json_value(out, &member->value);
+    }
+}
+
+void hr_cli_json_value(hr_bytes *out, const hr_json *value)
+{
+    switch (value->kind) {
+    case HR_JSON_NULL:
+        hr_bytes_append_text(out, "null");
+        break;
+    case HR_JSON_BOOL:
+        hr_bytes_append_text(out, value->boolean ? "true" : "false");
+        break;
+    case HR_JSON_INTEGER:
+        hr_bytes_printf(out, "%" PRId64, value->integer);
+        break;
+    case HR_JSON_REAL:
+        hr_json_write_number(out, value->real);
+        break;
+    case HR_JSON_STRING:
+        hr_json_write_string(out, value->string, value->count);
+        break;
+    case HR_JSON_ARRAY:
+        hr_bytes_append_byte(out, '[');
+        for (size_t i = 0; i < value->count; i++) {
+            hr_cli_json_item(out);
+            hr_cli_json_value(out, &value->items[i]);
+        }
+        hr_bytes_append_byte(out, ']');
+        break;
+    case HR_JSON_OBJECT:
+        hr_bytes_append_byte(out, '{');
+        hr_cli_json_members(out, value, NULL);
+        hr_bytes_append_byte(out, '}');
+        break;
+    }
+}
+
+void hr_cli_json_think(hr_bytes *out, const hr_json *variables, const char *think)
+{
+    if (!think)
+        return;
+    hr_cli_json_key(out, "chat_template_kwargs");
+    hr_bytes_append_byte(out, '{');
+    hr_cli_json_members(out, variables, "enable_thinking");
+    hr_cli_json_key(out, "enable_thinking");
+    hr_bytes_append_text(out, strcmp(think, "on") == 0 ? "true}" : "false}");
+}

@@ -1,0 +1,18 @@
+/* Opening the device or the model that the arguments name. */
+#ifndef HR_APP_CLI_MODEL_H
+#define HR_APP_CLI_MODEL_H
+
+#include "cli/arguments.h"
+
+typedef struct hr_cli_model {
+    const char *path;
+    hr_model *model;
+    hr_model_info info;
+} hr_cli_model;
+
+hr_status hr_cli_open_device(const hr_cli_arguments *arguments, hr_device **device, hr_error *error);
+/* Downloads the model first if need be. The caller closes `model->model`, on failure too. */
+hr_status hr_cli_open_model(const hr_cli_arguments *arguments, hr_cli_model *model, hr_error *error);
+hr_precision hr_cli_precision(const hr_cli_arguments *arguments);
+
+#endif

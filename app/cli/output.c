@@ -1,0 +1,103 @@
+/* Writing to the standard streams. */
+#include "cli/output.h"
+
+#include "base/numbers.h"
+#include "base/utf8.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { DELETE = 0x7f, LAST_CONTROL = 0x9f, CONTROL_PICTURES = 0x2400, REPLACEMENT = 0xfffd };
+
+/* Every escape sequence starts with a control character, so replacing those disarms a sequence of any kind, however
+ * it is split between writes. A carriage return is dropped: it nearly always comes before a newline. */
+static void write_harmless(FILE *out, const char *text, size_t length)
+{
+    size_t written = 0;
+    for (size_t at = 0; at < length;) {
+        int32_t code = 0;
+        const size_t start = at;
+        at += hr_utf8_decode(text + at, length - at, &code);
+        if (code == '\n' || code == '\t' || (code >= ' ' && code < DELETE) || code > LAST_CONTROL)
+            continue;
+        fwrite(text + written, 1, start - written, out);
+        written = at;
+        char symbol[4];
+        if (code != '\r')
+            fwrite(symbol, 1, hr_utf8_encode(code >= 0 && code < ' ' ? CONTROL_PICTURES + code : REPLACEMENT, symbol),
+                   out);
+    }
+    fwrite(text + written, 1, length - written, out);
+}
+
+hr_status hr_cli_write(const char *text, size_t length, hr_error *error)
+{
+    if (length == 0)
+        return HR_OK;
+    if (isatty(STDOUT_FILENO))
+        write_harmless(stdout, text, length);
+    else
+        fwrite(text, 1, length, stdout);
+    return hr_cli_flush(error);
+}
+
+hr_status hr_cli_write_result(hr_bytes *result, hr_error *error)
+{
+    const hr_status status = result->failed ? hr_fail_memory(error) : hr_cli_write(result->data, result->length, error);
+    hr_bytes_free(result);
+    return status;
+}
+
+hr_status hr_cli_flush(hr_error *error)
+{
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return HR_OK;
+    if (errno == EPIPE)
+        return hr_fail(error, HR_ERROR_CANCELLED, "the output was closed");
+    return hr_fail(error, HR_ERROR_IO, "cannot write to standard output: %s", strerror(errno));
+}
+
+static void write_note(bool faint, const char *format, va_list values)
+{
+    char line[2 * sizeof(hr_error)];
+    vsnprintf(line, sizeof line, format, values);
+    fputs(faint ? "\033[2m" : "", stderr);
+    write_harmless(stderr, line, strlen(line));
+    fputs(faint ? "\033[0m\n" : "\n", stderr);
+}
+
+void hr_cli_note(const char *format, ...)
+{
+    va_list values;
+    va_start(values, format);
+    write_note(false, format, values);
+    va_end(values);
+}
+
+void hr_cli_aside(const char *format, ...)
+{
+    const char *no_colour = getenv("NO_COLOR");
+    va_list values;
+    va_start(values, format);
+    write_note(hr_cli_is_screen(STDERR_FILENO) && !(no_colour && *no_colour), format, values);
+    va_end(values);
+}
+
+bool hr_cli_is_screen(int descriptor)
+{
+    const char *terminal = getenv("TERM");
+    return isatty(descriptor) && terminal && *terminal && strcmp(terminal, "dumb") != 0;
+}
+
+void hr_cli_append_size(hr_bytes *out, uint64_t bytes)
+{
+    static const char *const units[] = {"B", "kB", "MB", "GB", "TB"};
+    double size = (double)bytes;
+    size_t unit = 0;
+    for (; size >= 999.95 && unit + 1 < HR_COUNT(units); unit++)
+        size /= 1000;
+    hr_bytes_printf(out, "%.*f %s", unit == 0 ? 0 : 1, size, units[unit]);
+}

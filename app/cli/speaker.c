@@ -1,0 +1,112 @@
+/* Setting a model up to reply: its sampling, its chat template, and the prompt for a conversation. */
+#include "cli/speaker.h"
+
+#include "base/os.h"
+#include "cli/input.h"
+#include "cli/json_out.h"
+
+#include <string.h>
+
+static void override(float *setting, hr_cli_real option)
+{
+    if (option.given)
+        *setting = option.value;
+}
+
+static void apply_sampling(const hr_cli_arguments *arguments, hr_sampling *sampling)
+{
+    override(&sampling->temperature, arguments->temperature);
+    override(&sampling->top_p, arguments->top_p);
+    override(&sampling->min_p, arguments->min_p);
+    override(&sampling->repeat_penalty, arguments->repeat_penalty);
+    override(&sampling->presence_penalty, arguments->presence_penalty);
+    override(&sampling->frequency_penalty, arguments->frequency_penalty);
+    sampling->use_top_p = sampling->use_top_p || arguments->top_p.given;
+    sampling->max_tokens = hr_cli_count_or(arguments->max_tokens, sampling->max_tokens);
+    sampling->top_k = hr_cli_count_or(arguments->top_k, sampling->top_k);
+    if (arguments->biases.count > 0) {
+        sampling->biases = arguments->biases.items;
+        sampling->bias_count = arguments->biases.count;
+    }
+    if (arguments->stops.count > 0) {
+        sampling->stops = arguments->stops.items;
+        sampling->stop_count = arguments->stops.count;
+    }
+    sampling->ignore_end = arguments->ignore_end;
+    sampling->logprobs = arguments->json;
+}
+
+void hr_cli_speaker_reseed(hr_cli_speaker *speaker)
+{
+    /* 32 bits are easy to type again, and survive readers of JSON that hold every number in a double. */
+    const hr_cli_count seed = speaker->arguments->seed;
+    speaker->sampling.seed = seed.given ? seed.value : (uint32_t)hr_entropy();
+    speaker->sampling.use_seed = true;
+}
+
+static hr_status open_template(hr_cli_speaker *speaker, hr_error *error)
+{
+    const hr_cli_arguments *arguments = speaker->arguments;
+    if (arguments->chat_template) {
+        HR_TRY(hr_template_open(arguments->chat_template, speaker->model.path, &speaker->own_chat, error));
+        speaker->chat = speaker->own_chat;
+    } else if (speaker->model.info.has_chat_template && !arguments->raw) {
+        HR_TRY(hr_model_template(speaker->model.model, &speaker->chat, error));
+    }
+    return HR_OK;
+}
+
+hr_status hr_cli_speaker_open(const hr_cli_arguments *arguments, hr_cli_speaker *speaker, hr_error *error)
+{
+    HR_TRY(hr_cli_check_text("--system", arguments->system, error));
+    for (size_t i = 0; i < arguments->stops.count; i++)
+        HR_TRY(hr_cli_check_text("--stop", arguments->stops.items[i], error));
+
+    speaker->arguments = arguments;
+    HR_TRY(hr_cli_open_model(arguments, &speaker->model, error));
+    HR_TRY(open_template(speaker, error));
+    speaker->sampling.size = sizeof speaker->sampling;
+    HR_TRY(hr_model_sampling(speaker->model.model, &speaker->sampling, error));
+    apply_sampling(arguments, &speaker->sampling);
+    hr_cli_speaker_reseed(speaker);
+    return hr_sequence_open(speaker->model.model, &speaker->sequence, error);
+}
+
+void hr_cli_speaker_close(hr_cli_speaker *speaker)
+{
+    hr_sequence_close(speaker->sequence);
+    hr_template_close(speaker->own_chat);
+    hr_model_close(speaker->model.model);
+}
+
+static void write_message(hr_bytes *request, const char *role, const char *text, size_t length)
+{
+    hr_cli_json_item(request);
+    hr_bytes_append_byte(request, '{');
+    hr_cli_json_text(request, "role", role);
+    hr_cli_json_key(request, "content");
+    hr_json_write_string(request, text, length);
+    hr_bytes_append_byte(request, '}');
+}
+
+hr_status hr_cli_speaker_prompt(const hr_cli_speaker *speaker, const hr_bytes *messages, size_t count,
+                                hr_prompt **prompt, hr_error *error)
+{
+    const hr_cli_arguments *arguments = speaker->arguments;
+    hr_bytes request = {0};
+    hr_bytes_append_text(&request, "{\"messages\": [");
+    if (arguments->system)
+        write_message(&request, "system", arguments->system, strlen(arguments->system));
+    for (size_t i = 0; i < count; i++)
+        write_message(&request, i % 2 ? "assistant" : "user", messages[i].data, messages[i].length);
+    hr_bytes_append_byte(&request, ']');
+    hr_cli_json_think(&request, NULL, arguments->think);
+    hr_bytes_append_byte(&request, '}');
+
+    hr_status status = hr_bytes_status(&request, error);
+    if (status == HR_OK)
+        status = hr_prompt_from_request(hr_model_tokenizer(speaker->model.model), speaker->chat, request.data,
+                                        request.length, prompt, error);
+    hr_bytes_free(&request);
+    return status;
+}
