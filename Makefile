@@ -1,0 +1,53 @@
+# A front for CMake and the scripts. docs/development.md explains each target and variable.
+JOBS ?= $(shell nproc)
+VENV ?= .venv
+ORACLE_VENV ?= .venv-oracles
+export JOBS
+# CMake reads this only when it makes a new build folder.
+export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
+
+configure = cmake -S . -B $(1) --log-level=WARNING $(2) $(CMAKE_FLAGS)
+build = $(call configure,$(1),$(2)) && MAKEFLAGS=--no-print-directory cmake --build $(1) --parallel $(JOBS)
+ctest = cd $(1) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error
+
+.PHONY: all deps run test test-oracles test-sanitize lint clean
+.NOTPARALLEL:
+
+all:
+	@command -v cmake >/dev/null || { echo 'cmake is missing: run `make deps`' >&2; exit 1; }
+	$(call build,build,-DHEADRACE_TESTS=OFF)
+
+deps:
+	@scripts/install_packages.sh build
+
+run: deps all
+	@scripts/demo.sh build/headrace
+
+test:
+	@scripts/install_packages.sh build test
+	@scripts/make_venv.sh $(VENV) tests/requirements.txt
+	$(call build,build,-DHEADRACE_TESTS=ON)
+	$(call ctest,build)
+	$(VENV)/bin/python -m pytest -m "not oracle" $(PYTEST_FLAGS)
+
+test-sanitize:
+	@scripts/install_packages.sh build test
+	@scripts/make_venv.sh $(VENV) tests/requirements.txt
+	$(call build,build-sanitize,-DHEADRACE_TESTS=ON -DHEADRACE_SANITIZE=ON)
+	$(call ctest,build-sanitize)
+	$(VENV)/bin/python scripts/sanitized_pytest.py build-sanitize -m "not oracle" $(PYTEST_FLAGS)
+
+test-oracles:
+	@scripts/install_packages.sh build test oracles
+	@scripts/make_venv.sh $(ORACLE_VENV) tests/requirements-oracles.txt tests/requirements-data.txt
+	$(call build,build,-DHEADRACE_TESTS=ON)
+	scripts/with_llama_cpp.sh $(ORACLE_VENV)/bin/python -m pytest -m oracle $(PYTEST_FLAGS)
+
+lint:
+	@scripts/install_packages.sh build test lint
+	@scripts/make_venv.sh $(VENV) tests/requirements-lint.txt
+	$(call configure,build,-DHEADRACE_TESTS=ON)
+	@scripts/lint.sh build $(VENV)
+
+clean:
+	rm -rf build build-sanitize

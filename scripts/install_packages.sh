@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# Installs what is missing of some groups of Debian or Ubuntu packages: build, test, lint, oracles.
+set -euo pipefail
+
+wanted=()
+# A tool that came from elsewhere than apt is as good.
+want_unless() { "${@:2}" >/dev/null 2>&1 || wanted+=("$1"); }
+
+for group in "$@"; do
+    case $group in
+    build)
+        want_unless gcc command -v cc
+        want_unless cmake command -v cmake
+        want_unless libcurl4-openssl-dev cc -E -include curl/curl.h -x c /dev/null
+        wanted+=(libc6-dev libpcre2-dev libutf8proc-dev libedit-dev libssl-dev ca-certificates)
+        ;;
+    test)
+        want_unless python3-venv python3 -c 'import ensurepip'
+        want_unless openssl command -v openssl
+        wanted+=(libcmocka-dev)
+        ;;
+    lint) wanted+=(clang-format-14 clang-tidy-14 shellcheck) ;;
+    oracles) wanted+=(libvulkan1 mesa-vulkan-drivers) ;;
+    *)
+        echo "$0: there is no group $group" >&2
+        exit 2
+        ;;
+    esac
+done
+
+if ! command -v apt-get >/dev/null; then
+    echo "This system has no apt. If the next step fails, install its equivalents of: ${wanted[*]}" >&2
+    exit 0
+fi
+
+missing=()
+for package in "${wanted[@]}"; do
+    [[ $(dpkg-query --show --showformat '${db:Status-Status} ' "$package" 2>/dev/null) =~ (^| )installed ]] ||
+        missing+=("$package")
+done
+((${#missing[@]})) || exit 0
+
+apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+        echo "Packages are missing, and there is no sudo. As root, run: apt-get install ${missing[*]}" >&2
+        exit 1
+    fi
+    apt=(sudo "${apt[@]}")
+fi
+
+echo "Installing ${missing[*]}" >&2
+# One broken source of packages fails the update, though ours may install well.
+"${apt[@]}" update || true
+if ! "${apt[@]}" install --yes --no-install-recommends "${missing[@]}"; then
+    echo "Could not install ${missing[*]}: check the network and apt's sources." >&2
+    exit 1
+fi
