@@ -1,0 +1,173 @@
+/* Opening a model, and what can be asked of it. */
+#include "engine/model.h"
+
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "base/sized.h"
+#include "engine/defaults.h"
+#include "models/family.h"
+
+enum {
+    DEFAULT_BATCH = 512,
+    MAX_BATCH = 8192, /* a larger step gains no speed and changes no result, but takes memory */
+};
+
+static uint64_t vector_bytes(const hr_plan *plan)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < plan->vector_count; i++)
+        bytes += plan->vectors[i].count * sizeof(float);
+    return bytes;
+}
+
+static uint64_t weight_bytes(const hr_plan *plan)
+{
+    uint64_t bytes = vector_bytes(plan);
+    for (size_t i = 0; i < plan->matrix_count; i++)
+        bytes += hr_matrix_bytes(&plan->matrices[i]);
+    return bytes;
+}
+
+static uint64_t bytes_per_token(const hr_plan *plan)
+{
+    uint64_t bytes = vector_bytes(plan);
+    for (size_t i = 0; i < plan->matrix_count; i++) {
+        const hr_matrix *matrix = &plan->matrices[i];
+        bytes += hr_plan_multiplies(plan, (hr_matrix_id)i) ? hr_matrix_bytes(matrix)
+                                                           : hr_row_bytes(matrix->type, matrix->columns);
+    }
+    return bytes;
+}
+
+static hr_status check_fit(const hr_model *model, hr_error *error)
+{
+    const hr_backend *backend = model->device->backend;
+    const uint64_t needed = weight_bytes(&model->plan);
+    const uint64_t available = backend->memory_available(model->device);
+    if (needed <= available)
+        return HR_OK;
+    return hr_fail(error, HR_ERROR_MEMORY,
+                   "%s: the weights need %.1f MB of memory, but the %s device has %.1f MB free; use a smaller or "
+                   "more quantised model, or free some memory",
+                   model->source->path, (double)needed / 1e6, backend->name, (double)available / 1e6);
+}
+
+hr_status hr_model_load(hr_model *model, const hr_model_options *options, hr_error *error)
+{
+    const hr_plan *plan = &model->plan;
+    if (options->context > plan->context)
+        return hr_fail(error, HR_ERROR_LIMIT,
+                       "%s: a context of %zu tokens was asked for, but the model's own is %zu; ask for no more",
+                       model->source->path, options->context, plan->context);
+    model->context = options->context != 0 ? options->context : plan->context;
+    model->batch = options->batch != 0 ? hr_min(options->batch, MAX_BATCH) : DEFAULT_BATCH;
+    HR_TRY(check_fit(model, error));
+
+    /* The tokenizer goes first, so that the tree of its JSON is gone before the weights arrive. */
+    HR_TRY(hr_tokenizer_load(model->source, &model->tokenizer, error));
+    const hr_backend *backend = model->device->backend;
+    const hr_program_options limits = {
+        .batch = model->batch, .context = model->context, .precision = options->precision};
+    HR_TRY(backend->program_create(model->device, plan, &limits, &model->program, error));
+    hr_kv_init(&model->kv, backend, model->program, plan, options->precision);
+    HR_TRY(hr_sampler_init(&model->sampler, plan->vocabulary, error));
+    return hr_scheduler_init(&model->scheduler, model->batch, error);
+}
+
+static hr_status open_parts(hr_model *model, const char *path, const hr_model_options *options, hr_error *error)
+{
+    const hr_device_options device = HR_INIT(hr_device_options, .name = options->device, .threads = options->threads);
+    hr_model_shape shape = {0};
+    HR_TRY(hr_source_open(path, HR_SOURCE_WHOLE, &model->source, error));
+    HR_TRY(hr_family_build(model->source, &model->plan, &shape, error));
+    HR_TRY(hr_device_open(&device, &model->device, error));
+    return hr_model_load(model, options, error);
+}
+
+hr_status hr_model_open(const char *path, const hr_model_options *options, hr_model **model, hr_error *error)
+{
+    if (model != NULL)
+        *model = NULL;
+    if (path == NULL || model == NULL)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "hr_model_open: path and model must not be NULL");
+    hr_model_options own;
+    HR_TRY(hr_sized_read(&own, sizeof own, options, "hr_model_options", error));
+    if (own.precision != HR_FAST && own.precision != HR_EXACT)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "precision is %d; give HR_FAST or HR_EXACT", (int)own.precision);
+
+    hr_model *opened = calloc(1, sizeof *opened);
+    if (opened == NULL)
+        return hr_fail_memory(error);
+    const hr_status status = open_parts(opened, path, &own, error);
+    if (status == HR_OK)
+        *model = opened;
+    else
+        hr_model_close(opened);
+    return status;
+}
+
+void hr_model_close(hr_model *model)
+{
+    if (model == NULL)
+        return;
+    hr_scheduler_free(&model->scheduler);
+    hr_sampler_free(&model->sampler);
+    hr_kv_free(&model->kv);
+    if (model->program != NULL)
+        model->device->backend->program_destroy(model->program);
+    hr_device_close(model->device);
+    if (model->chat != NULL)
+        hr_template_free(model->chat);
+    if (model->tokenizer != NULL)
+        hr_tokenizer_free(model->tokenizer);
+    hr_plan_free(&model->plan);
+    if (model->source != NULL)
+        hr_source_close(model->source);
+    free(model);
+}
+
+hr_status hr_model_get_info(const hr_model *model, hr_model_info *info, hr_error *error)
+{
+    if (model == NULL || info == NULL)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "hr_model_get_info: model and info must not be NULL");
+    const hr_model_info own =
+        HR_INIT(hr_model_info, .vocabulary = model->plan.vocabulary, .context = model->context, .batch = model->batch,
+                .weight_bytes = weight_bytes(&model->plan), .bytes_per_token = bytes_per_token(&model->plan),
+                .kv_bytes = hr_kv_bytes(&model->kv),
+                .has_chat_template = model->chat != NULL || hr_template_exists(model->source));
+    return hr_sized_write(info, &own, sizeof own, "hr_model_info", error);
+}
+
+hr_device *hr_model_device(hr_model *model)
+{
+    return model != NULL ? model->device : NULL;
+}
+
+const hr_tokenizer *hr_model_tokenizer(const hr_model *model)
+{
+    return model != NULL ? model->tokenizer : NULL;
+}
+
+hr_status hr_model_template(hr_model *model, const hr_template **chat, hr_error *error)
+{
+    if (model == NULL || chat == NULL)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "hr_model_template: model and chat must not be NULL");
+    *chat = NULL;
+    if (model->chat == NULL) {
+        hr_template *loaded = NULL;
+        HR_TRY(hr_template_load(model->source, NULL, &loaded, error));
+        model->chat = loaded;
+    }
+    *chat = model->chat;
+    return HR_OK;
+}
+
+hr_status hr_model_sampling(const hr_model *model, hr_sampling *sampling, hr_error *error)
+{
+    if (model == NULL || sampling == NULL)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "hr_model_sampling: model and sampling must not be NULL");
+    hr_sampling own;
+    HR_TRY(hr_sampling_defaults(model->source, &own, error));
+    return hr_sized_write(sampling, &own, sizeof own, "hr_sampling", error);
+}

@@ -1,0 +1,28 @@
+/* A model that is ready to run. */
+#ifndef HR_ENGINE_MODEL_H
+#define HR_ENGINE_MODEL_H
+
+#include "engine/kv.h"
+#include "engine/sampler.h"
+#include "engine/scheduler.h"
+#include "text/chat.h"
+#include "text/tokenizer.h"
+
+struct hr_model {
+    hr_source *source;
+    hr_plan plan;
+    hr_tokenizer *tokenizer;
+    hr_template *chat; /* NULL until it is first asked for */
+    hr_device *device;
+    hr_program *program;
+    size_t context, batch;
+    hr_kv kv;
+    hr_sampler sampler;
+    hr_scheduler scheduler;
+};
+
+/* The second half of hr_model_open, for a model that has its source, plan and device: checks that it fits, then
+ * loads the tokenizer and the weights. The caller closes the model, on failure too. */
+hr_status hr_model_load(hr_model *model, const hr_model_options *options, hr_error *error);
+
+#endif

@@ -1,0 +1,32 @@
+/* A reply in progress: its options, and its tokens turned into a queue of pieces of text. */
+#ifndef HR_ENGINE_REPLY_H
+#define HR_ENGINE_REPLY_H
+
+#include "engine/stops.h"
+#include "headrace.h"
+#include "text/tokenizer.h"
+
+/* A zeroed struct is no reply. */
+typedef struct hr_reply {
+    hr_sampling sampling; /* with the seed in use; its arrays are in `arena` */
+    hr_arena arena;
+    hr_stops stops;
+    hr_decoder decoder;
+    hr_bytes held;                        /* text that may yet become a stop string */
+    struct hr_queued_piece *first, *last; /* not yet taken */
+    struct hr_queued_piece *taken;        /* the piece that the caller holds */
+} hr_reply;
+
+/* Copies `sampling`, whose biases were checked. `previous` is the prompt's last token. The caller frees the reply,
+ * on failure too. */
+hr_status hr_reply_begin(hr_reply *reply, const hr_sampling *sampling, const hr_tokenizer *tokenizer, int32_t previous,
+                         hr_error *error);
+void hr_reply_free(hr_reply *reply);
+
+/* Queues a copy of `piece` with its text. Its `finish` comes in as the limit that the token reaches, if any, and
+ * goes out changed if the token itself ends the reply. */
+hr_status hr_reply_add(hr_reply *reply, const hr_tokenizer *tokenizer, hr_piece *piece, hr_error *error);
+/* The oldest piece, which lasts until the next call of this function, or NULL. */
+const hr_piece *hr_reply_take(hr_reply *reply);
+
+#endif

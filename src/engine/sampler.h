@@ -1,0 +1,36 @@
+/* Choosing a token from a row of logits. */
+#ifndef HR_ENGINE_SAMPLER_H
+#define HR_ENGINE_SAMPLER_H
+
+#include "engine/candidates.h"
+
+/* Scratch memory for one row. It holds nothing from one call to the next, so all sequences share it. */
+typedef struct hr_sampler {
+    size_t vocabulary;
+    float *scores;    /* [vocabulary]: the logits after bias and penalties */
+    uint32_t *counts; /* [vocabulary]: zeros between calls */
+    hr_candidates candidates;
+} hr_sampler;
+
+/* The text that a token will follow. Its position is `length`. */
+typedef struct hr_history {
+    const int32_t *tokens;
+    size_t prompt_length, length;
+} hr_history;
+
+/* The caller frees the sampler, on failure too. */
+hr_status hr_sampler_init(hr_sampler *sampler, size_t vocabulary, hr_error *error);
+void hr_sampler_free(hr_sampler *sampler);
+
+/* Checks every option but the stop strings. */
+hr_status hr_sampling_check(const hr_sampling *sampling, size_t vocabulary, hr_error *error);
+/* Whether the choice is the argmax of the logits as they are. */
+bool hr_sampling_is_plain(const hr_sampling *sampling);
+
+/* Draws with `sampling->seed`. It leaves in `candidates` the tokens that could have been drawn. */
+hr_status hr_sampler_choose(hr_sampler *sampler, const hr_sampling *sampling, const float *logits,
+                            const hr_history *history, int32_t *token, hr_error *error);
+/* The log of softmax(logits)[token], given the index of the largest logit, which is finite. */
+double hr_logprob(const float *logits, size_t count, int32_t best, int32_t token);
+
+#endif

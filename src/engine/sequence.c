@@ -1,0 +1,240 @@
+/* Sequences: starting work on a text, and taking the results of its steps. */
+#include "engine/sequence.h"
+
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "base/sized.h"
+#include "engine/defaults.h"
+#include "engine/model.h"
+
+hr_status hr_sequence_open(hr_model *model, hr_sequence **sequence, hr_error *error)
+{
+    if (sequence != NULL)
+        *sequence = NULL;
+    if (model == NULL || sequence == NULL)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "hr_sequence_open: model and sequence must not be NULL");
+    hr_sequence *opened = calloc(1, sizeof *opened);
+    if (opened == NULL || !hr_scheduler_add(&model->scheduler, opened)) {
+        free(opened);
+        return hr_fail_memory(error);
+    }
+    opened->model = model;
+    *sequence = opened;
+    return HR_OK;
+}
+
+void hr_sequence_close(hr_sequence *sequence)
+{
+    if (sequence == NULL)
+        return;
+    hr_sequence_stop(sequence);
+    hr_kv_release(&sequence->model->kv, &sequence->text);
+    hr_scheduler_remove(&sequence->model->scheduler, sequence);
+    free(sequence);
+}
+
+void hr_sequence_stop(hr_sequence *sequence)
+{
+    if (sequence == NULL)
+        return;
+    sequence->running = false;
+    sequence->failure.status = HR_OK;
+    sequence->logits = NULL;
+    hr_reply_free(&sequence->reply);
+}
+
+/* Starting */
+
+static hr_status check_prompt(const hr_model *model, const int32_t *tokens, size_t count, hr_error *error)
+{
+    if (count == 0)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "the prompt is empty: it has 0 tokens, and needs from 1 to %zu",
+                       model->context);
+    if (count > model->context)
+        return hr_fail(error, HR_ERROR_LIMIT, "the prompt has %zu tokens, but the context holds %zu; shorten it%s",
+                       count, model->context, count <= model->plan.context ? ", or ask for a larger context" : "");
+    if (tokens == NULL)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "the prompt has %zu tokens, but their address is NULL", count);
+    for (size_t i = 0; i < count; i++)
+        if (tokens[i] < 0 || (size_t)tokens[i] >= model->plan.vocabulary)
+            return hr_fail(error, HR_ERROR_ARGUMENT,
+                           "the prompt has token %d at position %zu, but the model's ids run from 0 to %zu", tokens[i],
+                           i, model->plan.vocabulary - 1);
+    return HR_OK;
+}
+
+/* Logits are not cached, so a token that needs the head is always computed. So is the last, to leave a run. */
+static size_t reuse_limit(const hr_sequence *sequence)
+{
+    return hr_min(sequence->first_output, sequence->prompt_length - 1);
+}
+
+void hr_sequence_borrow(hr_sequence *sequence)
+{
+    hr_model *model = sequence->model;
+    const size_t limit = reuse_limit(sequence);
+    const hr_kv_text *donor = NULL;
+    size_t most = sequence->text.computed;
+    for (size_t i = 0; i < model->scheduler.count && most < limit; i++) {
+        const hr_kv_text *other = &model->scheduler.queue[i]->text;
+        const size_t count = other->computed > most ? hr_kv_reusable(&model->kv, &sequence->text, other, limit) : 0;
+        if (count > most) {
+            most = count;
+            donor = other;
+        }
+    }
+    if (donor != NULL) {
+        sequence->cached_tokens += most - sequence->text.computed;
+        hr_kv_share(&model->kv, &sequence->text, donor, most);
+    }
+}
+
+/* Queues a checked text, of which the last `rows` tokens need the head. */
+static hr_status begin(hr_sequence *sequence, const int32_t *tokens, size_t count, size_t rows, hr_error *error)
+{
+    hr_model *model = sequence->model;
+    sequence->prompt_length = count;
+    sequence->first_output = count - rows;
+    HR_TRY(hr_kv_assign(&model->kv, &sequence->text, tokens, count, reuse_limit(sequence), error));
+    sequence->cached_tokens = sequence->text.computed;
+    hr_sequence_borrow(sequence);
+    hr_scheduler_send_back(&model->scheduler, sequence);
+    sequence->running = true;
+    return HR_OK;
+}
+
+hr_status hr_sequence_start(hr_sequence *sequence, const int32_t *tokens, size_t count, const hr_sampling *sampling,
+                            hr_error *error)
+{
+    if (sequence == NULL)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "hr_sequence_start: sequence must not be NULL");
+    hr_sequence_stop(sequence);
+    const hr_model *model = sequence->model;
+    hr_sampling own;
+    HR_TRY(sampling != NULL ? hr_sized_read(&own, sizeof own, sampling, "hr_sampling", error)
+                            : hr_sampling_defaults(model->source, &own, error));
+    HR_TRY(hr_sampling_check(&own, model->plan.vocabulary, error));
+    HR_TRY(check_prompt(model, tokens, count, error));
+    HR_TRY(hr_reply_begin(&sequence->reply, &own, model->tokenizer, tokens[count - 1], error));
+    return begin(sequence, tokens, count, 1, error);
+}
+
+/* The results of a step */
+
+bool hr_sequence_needs_logits(const hr_sequence *sequence)
+{
+    const hr_sampling *sampling = &sequence->reply.sampling;
+    return sequence->logits != NULL || sampling->logprobs || !hr_sampling_is_plain(sampling);
+}
+
+/* The limit, if any, that one more token reaches. */
+static hr_finish next_limit(const hr_sequence *sequence)
+{
+    const size_t length = sequence->text.length + 1;
+    if (length - sequence->prompt_length == sequence->reply.sampling.max_tokens)
+        return HR_FINISH_LENGTH;
+    return length >= sequence->model->context ? HR_FINISH_CONTEXT : HR_RUNNING;
+}
+
+static hr_status add_token(hr_sequence *sequence, int32_t best, const float *logits, hr_error *error)
+{
+    hr_model *model = sequence->model;
+    const hr_sampling *sampling = &sequence->reply.sampling;
+    hr_piece piece = {.token = best, .finish = next_limit(sequence), .cached_tokens = sequence->cached_tokens};
+    if (!hr_sampling_is_plain(sampling)) {
+        const hr_history history = {sequence->text.tokens, sequence->prompt_length, sequence->text.length};
+        HR_TRY(hr_sampler_choose(&model->sampler, sampling, logits, &history, &piece.token, error));
+    }
+    if (sampling->logprobs)
+        piece.logprob = hr_logprob(logits, model->plan.vocabulary, best, piece.token);
+    HR_TRY(hr_kv_append(&model->kv, &sequence->text, piece.token, error));
+    HR_TRY(hr_reply_add(&sequence->reply, model->tokenizer, &piece, error));
+    sequence->first_output++;
+    sequence->running = piece.finish == HR_RUNNING;
+    return HR_OK;
+}
+
+/* Takes the outputs of the positions from `first` up to what is now computed. */
+static hr_status take_outputs(hr_sequence *sequence, size_t first, const int32_t *best, const float *logits,
+                              hr_error *error)
+{
+    const hr_model *model = sequence->model;
+    const size_t rows = sequence->text.computed - first;
+    for (size_t row = 0; row < rows; row++)
+        if (best[row] == HR_NO_INDEX)
+            return hr_fail(error, HR_ERROR_NUMERIC,
+                           "%s: the logits at position %zu hold NaN or infinity; the weights may be damaged, so fetch "
+                           "them again, or try exact precision",
+                           model->source->path, first + row);
+    if (sequence->logits == NULL)
+        return add_token(sequence, best[0], logits, error);
+    float *place = sequence->logits + (first - sequence->first_output) * model->plan.vocabulary;
+    if (place != logits)
+        memcpy(place, logits, rows * model->plan.vocabulary * sizeof *logits);
+    return HR_OK;
+}
+
+void hr_sequence_advance(hr_sequence *sequence, size_t count, const int32_t *best, const float *logits)
+{
+    hr_model *model = sequence->model;
+    hr_kv_text *text = &sequence->text;
+    const size_t start = text->computed;
+    for (size_t end = start + 1; end <= start + count; end++)
+        if (end == sequence->prompt_length || hr_tokenizer_is_end(model->tokenizer, text->tokens[end - 1]))
+            hr_kv_snapshot(text, end);
+    hr_kv_advance(&model->kv, text, count);
+
+    sequence->running = text->computed < text->length;
+    const size_t first = hr_max(start, sequence->first_output);
+    if (first < text->computed && take_outputs(sequence, first, best, logits, &sequence->failure) != HR_OK)
+        sequence->running = false;
+}
+
+/* Waiting for results */
+
+static hr_status report_failure(const hr_sequence *sequence, hr_error *error)
+{
+    if (sequence->failure.status != HR_OK && error != NULL)
+        *error = sequence->failure;
+    return sequence->failure.status;
+}
+
+hr_status hr_sequence_poll(hr_sequence *sequence, const hr_piece **piece, hr_error *error)
+{
+    if (piece != NULL)
+        *piece = NULL;
+    if (sequence == NULL || piece == NULL)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "sequence and piece must not be NULL");
+    *piece = hr_reply_take(&sequence->reply);
+    return *piece != NULL ? HR_OK : report_failure(sequence, error);
+}
+
+/* A step that fails stops the sequences that were in it and tells them why. So the two loops below need no status,
+ * and go on if theirs was not among those. */
+
+hr_status hr_sequence_next(hr_sequence *sequence, const hr_piece **piece, hr_error *error)
+{
+    while (sequence != NULL && sequence->running && sequence->reply.first == NULL)
+        hr_model_step(sequence->model, NULL);
+    return hr_sequence_poll(sequence, piece, error);
+}
+
+hr_status hr_sequence_logits(hr_sequence *sequence, const int32_t *tokens, size_t count, size_t rows, float *logits,
+                             hr_error *error)
+{
+    if (sequence == NULL || (logits == NULL && rows > 0))
+        return hr_fail(error, HR_ERROR_ARGUMENT, "hr_sequence_logits: sequence and logits must not be NULL");
+    hr_sequence_stop(sequence);
+    HR_TRY(check_prompt(sequence->model, tokens, count, error));
+    if (rows > count)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "%zu rows of logits were asked for, but there are only %zu tokens",
+                       rows, count);
+    HR_TRY(begin(sequence, tokens, count, rows, error));
+    sequence->logits = logits;
+    while (sequence->running)
+        hr_model_step(sequence->model, NULL);
+    const hr_status status = report_failure(sequence, error);
+    hr_sequence_stop(sequence);
+    return status;
+}

@@ -1,0 +1,29 @@
+/* A sequence: a text, and the work in progress on it. */
+#ifndef HR_ENGINE_SEQUENCE_H
+#define HR_ENGINE_SEQUENCE_H
+
+#include "engine/kv.h"
+#include "engine/reply.h"
+
+struct hr_sequence {
+    hr_model *model;
+    hr_kv_text text;
+    bool running;     /* its text has tokens that wait for a step */
+    hr_error failure; /* why it stopped, unless the status is HR_OK */
+
+    size_t prompt_length, cached_tokens;
+    size_t first_output; /* tokens from this position on need the head */
+    /* Their results go to one of these: the buffer of hr_sequence_logits, or else the reply. */
+    float *logits;
+    hr_reply reply;
+};
+
+/* Takes over what another sequence has computed of this one's text, if that is more than it has. */
+void hr_sequence_borrow(hr_sequence *sequence);
+/* Whether the head argmax is not enough for its outputs. */
+bool hr_sequence_needs_logits(const hr_sequence *sequence);
+/* Takes the results of a run of `count` tokens: for each that needed the head, its argmax and its row of `logits`,
+ * which is NULL if the step made none. */
+void hr_sequence_advance(hr_sequence *sequence, size_t count, const int32_t *best, const float *logits);
+
+#endif
