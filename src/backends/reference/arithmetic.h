@@ -1,4 +1,4 @@
-/* The reference's arithmetic on one row, shared by its operators and its plans. Every sum is f64, in index order. */
+/* The reference's arithmetic on one row, shared by its operators and its plans. Every sum is f64. */
 #ifndef HR_BACKENDS_REFERENCE_ARITHMETIC_H
 #define HR_BACKENDS_REFERENCE_ARITHMETIC_H
 
@@ -6,12 +6,17 @@
 
 #include "headrace_types.h"
 
+/* Four sums, since one would spend its time waiting for the last addition. */
 static inline double hr_reference_dot(const float *a, const float *b, size_t count)
 {
-    double sum = 0;
-    for (size_t i = 0; i < count; i++)
-        sum += (double)a[i] * b[i];
-    return sum;
+    double sums[4] = {0};
+    size_t i = 0;
+    for (; i + 4 <= count; i += 4)
+        for (size_t lane = 0; lane < 4; lane++)
+            sums[lane] += (double)a[i + lane] * b[i + lane];
+    for (; i < count; i++)
+        sums[0] += (double)a[i] * b[i];
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
 /* 1 / sqrt(mean((x - centre)^2) + epsilon). Zeros stay zeros even with no epsilon. */
@@ -37,6 +42,16 @@ static inline int32_t hr_reference_argmax(const float *values, size_t count, int
         if (i != skip && !isnan(values[i]) && (best == HR_NO_INDEX || values[i] > values[best]))
             best = i;
     return best;
+}
+
+/* A step's choice, as hr_step defines it. */
+static inline int32_t hr_reference_best_logit(const float *logits, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (isnan(logits[i]))
+            return HR_NO_INDEX;
+    const int32_t best = hr_reference_argmax(logits, count, HR_NO_INDEX);
+    return best == HR_NO_INDEX || isinf(logits[best]) ? HR_NO_INDEX : best;
 }
 
 #endif

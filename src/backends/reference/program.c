@@ -312,15 +312,6 @@ static void select_outputs(program *p, const hr_select_op *op, const hr_step *st
     p->rows = step->output_count;
 }
 
-static int32_t best_logit(const float *logits, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (isnan(logits[i]))
-            return HR_NO_INDEX;
-    const int32_t best = hr_reference_argmax(logits, count, HR_NO_INDEX);
-    return best == HR_NO_INDEX || isinf(logits[best]) ? HR_NO_INDEX : best;
-}
-
 static void head(program *p, const hr_head_op *op, const hr_step *step)
 {
     const hr_matrix *matrix = &p->plan->matrices[op->weight];
@@ -332,7 +323,7 @@ static void head(program *p, const hr_head_op *op, const hr_step *step)
             hr_matrix_decode_row(matrix, row, p->row);
             logits[row] = (float)hr_reference_dot(p->row, slot_row(p, op->in, t), matrix->columns);
         }
-        step->best[t] = best_logit(logits, matrix->rows);
+        step->best[t] = hr_reference_best_logit(logits, matrix->rows);
         for (size_t row = 0; row < matrix->rows; row++)
             logits[row] = hr_reference_cap(logits[row], op->soft_cap);
     }
