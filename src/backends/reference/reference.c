@@ -140,7 +140,7 @@ static hr_status product(hr_device *device, const hr_product *p, hr_error *error
     (void)device;
     const hr_matrix *matrix = p->weight->packed;
     const size_t rows = matrix->rows, columns = matrix->columns;
-    float *weights = calloc(hr_size_add(columns, p->out ? 0 : hr_size_mul(p->tokens, rows)), sizeof *weights);
+    float *weights = calloc(columns + (p->out ? 0 : p->tokens * rows), sizeof *weights);
     if (!weights)
         return hr_fail_memory(error);
     float *out = p->out ? p->out->memory : weights + columns;
