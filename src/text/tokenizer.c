@@ -1,0 +1,89 @@
+/* A tokenizer's life, and what it knows of single tokens. The work is in tokenizer/; start at pipeline.h. */
+#include "text/tokenizer.h"
+
+#include <stdlib.h>
+
+#include "text/tokenizer/pipeline.h"
+
+void hr_tokenizer_mark_end(hr_tokenizer *tokenizer, int64_t id)
+{
+    if (hr_vocabulary_has(&tokenizer->vocabulary, id))
+        tokenizer->vocabulary.tokens[id].ends_reply = true;
+}
+
+/* Some files list these as plain added tokens, which a message could then spell. */
+static void mark_spelled_end(hr_tokenizer *tokenizer, const char *spelling)
+{
+    const int32_t id = hr_vocabulary_find(&tokenizer->vocabulary, hr_span_of(spelling));
+    if (id == HR_NO_TOKEN)
+        return;
+    hr_token *token = &tokenizer->vocabulary.tokens[id];
+    if (token->kind == HR_TOKEN_ADDED)
+        token->kind = HR_TOKEN_CONTROL;
+    token->ends_reply = token->ends_reply || token->kind == HR_TOKEN_CONTROL;
+}
+
+/* Many files name one end token where the model was trained with two, so the usual spellings count too. */
+static void mark_spelled_ends(hr_tokenizer *tokenizer)
+{
+    static const char *const spellings[] = {"<|endoftext|>", "<|im_end|>",    "<|end_of_text|>", "<|eot_id|>",
+                                            "<|eom_id|>",    "<end_of_turn>", "<eos>",           "<turn|>",
+                                            "<|return|>",    "<|call|>"};
+    for (size_t i = 0; i < sizeof spellings / sizeof *spellings; i++)
+        mark_spelled_end(tokenizer, spellings[i]);
+    /* In the harmony format, this one only closes a message within the reply. */
+    if (hr_vocabulary_find(&tokenizer->vocabulary, hr_span_of("<|return|>")) == HR_NO_TOKEN)
+        mark_spelled_end(tokenizer, "<|end|>");
+    /* Gemma has this one as an HTML tag. */
+    const int32_t id = hr_vocabulary_find(&tokenizer->vocabulary, hr_span_of("</s>"));
+    if (hr_tokenizer_is_control(tokenizer, id))
+        hr_tokenizer_mark_end(tokenizer, id);
+}
+
+hr_status hr_tokenizer_load(const hr_source *source, hr_tokenizer **tokenizer, hr_error *error)
+{
+    *tokenizer = NULL;
+    hr_tokenizer *loaded = calloc(1, sizeof *loaded);
+    if (loaded == NULL)
+        return hr_fail_memory(error);
+    loaded->bos = loaded->eos = loaded->unknown = loaded->padding = loaded->bpe.unknown = HR_NO_TOKEN;
+    const hr_status status = source->format == HR_FORMAT_GGUF ? hr_tokenizer_read_gguf(loaded, source, error)
+                                                              : hr_tokenizer_read_folder(loaded, source, error);
+    if (status != HR_OK) {
+        hr_tokenizer_free(loaded);
+        return status;
+    }
+    hr_tokenizer_mark_end(loaded, loaded->eos);
+    mark_spelled_ends(loaded);
+    *tokenizer = loaded;
+    return HR_OK;
+}
+
+void hr_tokenizer_free(hr_tokenizer *tokenizer)
+{
+    if (tokenizer == NULL)
+        return;
+    hr_vocabulary_close(&tokenizer->vocabulary);
+    hr_added_close(&tokenizer->added);
+    hr_added_close(&tokenizer->added_normalized);
+    hr_steps_close(&tokenizer->normalizer);
+    hr_steps_close(&tokenizer->pre_tokenizer);
+    free(tokenizer->bpe.scores);
+    free(tokenizer);
+}
+
+size_t hr_tokenizer_count(const hr_tokenizer *tokenizer)
+{
+    return tokenizer->vocabulary.count;
+}
+
+bool hr_tokenizer_is_control(const hr_tokenizer *tokenizer, int32_t token)
+{
+    return hr_vocabulary_has(&tokenizer->vocabulary, token) &&
+           hr_kind_is_control(tokenizer->vocabulary.tokens[token].kind);
+}
+
+bool hr_tokenizer_is_end(const hr_tokenizer *tokenizer, int32_t token)
+{
+    return hr_vocabulary_has(&tokenizer->vocabulary, token) && tokenizer->vocabulary.tokens[token].ends_reply;
+}
