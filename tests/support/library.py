@@ -102,7 +102,7 @@ class QuantizeOptions(Sized):
 @functools.cache
 def library():
     path = BUILD / "libheadrace.so"
-    if b"__asan_init" in path.read_bytes() and "asan" not in os.environ.get("LD_PRELOAD", ""):
+    if b"__asan_init" in path.read_bytes() and not hasattr(ctypes.CDLL(None), "__asan_init"):
         pytest.skip("Python cannot load a library built with ASan unless ASan is preloaded")
     loaded = ctypes.CDLL(str(path))
     loaded.hr_prompt_text.restype = c_void_p
