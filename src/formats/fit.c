@@ -34,15 +34,20 @@ static inline float clamp(float value, float lowest, float highest)
 /* Floats near this constant are whole numbers, so the addition rounds. */
 #define ROUNDED(value) (((value) + 0x1.8p23F) - 0x1.8p23F)
 
-static inline lanes nearest_codes(lanes places, code_range range)
+static inline lanes clamp_lanes(lanes values, float lowest, float highest)
 {
 #ifdef __SSE2__
-    places = _mm_min_ps(_mm_max_ps(places, _mm_set1_ps(range.lowest)), _mm_set1_ps(range.highest));
+    return _mm_min_ps(_mm_max_ps(values, _mm_set1_ps(lowest)), _mm_set1_ps(highest));
 #else
     for (size_t lane = 0; lane < LANES; lane++)
-        places[lane] = clamp(places[lane], range.lowest, range.highest);
+        values[lane] = clamp(values[lane], lowest, highest);
+    return values;
 #endif
-    return ROUNDED(places);
+}
+
+static inline lanes nearest_codes(lanes places, code_range range)
+{
+    return ROUNDED(clamp_lanes(places, range.lowest, range.highest));
 }
 
 static inline lanes load(const float *values)
@@ -52,16 +57,20 @@ static inline lanes load(const float *values)
     return loaded;
 }
 
+typedef struct choice {
+    size_t grid;
+    float error; /* the sum of squares */
+} choice;
+
 /* The first of the grids with the least error. `grid_count` is a multiple of LANES. A step of zero needs no care:
  * whatever code the division leads to, its point is the same. */
-static size_t best_grid(const float *values, size_t count, code_range range, const grids *tried, size_t grid_count)
+static choice best_grid(const float *values, size_t count, code_range range, const grids *tried, size_t grid_count)
 {
     lanes spread[HR_SMALL_BLOCK];
     for (size_t i = 0; i < count; i++)
         spread[i] = (lanes){values[i], values[i], values[i], values[i]};
 
-    size_t best = 0;
-    float least = INFINITY;
+    choice best = {0, INFINITY};
     for (size_t first = 0; first < grid_count; first += LANES) {
         const lanes step = load(tried->step + first);
         const lanes depth = load(tried->depth + first);
@@ -73,8 +82,8 @@ static size_t best_grid(const float *values, size_t count, code_range range, con
             error += miss * miss;
         }
         for (size_t lane = 0; lane < LANES; lane++) {
-            best = error[lane] < least ? first + lane : best;
-            least = error[lane] < least ? error[lane] : least;
+            best.grid = error[lane] < best.error ? first + lane : best.grid;
+            best.error = error[lane] < best.error ? error[lane] : best.error;
         }
     }
     return best;
@@ -91,13 +100,13 @@ static void round_to_grid(const float *values, size_t count, code_range range, f
 }
 
 typedef struct extent {
-    float low, high; /* of the values and zero */
+    float low, high;
 } extent;
 
 static extent extent_of(const float *values, size_t count)
 {
-    extent found = {0, 0};
-    for (size_t i = 0; i < count; i++) {
+    extent found = {values[0], values[0]};
+    for (size_t i = 1; i < count; i++) {
         found.low = values[i] < found.low ? values[i] : found.low;
         found.high = values[i] > found.high ? values[i] : found.high;
     }
@@ -111,9 +120,13 @@ static float peak_of(const float *values, size_t count)
     return found.high > -found.low ? found.high : found.low;
 }
 
-static float nearest_f16(float value)
+/* Adding a number 2^13 times as large drops the 13 bits that f16 lacks. Its subnormals are spaced as 2^-14 is. */
+static inline lanes nearest_f16(lanes values)
 {
-    return hr_f16_to_float(hr_float_to_f16(clamp(value, -LARGEST_F16, LARGEST_F16)));
+    typedef uint32_t lane_bits __attribute__((vector_size(sizeof(lanes))));
+    values = clamp_lanes(values, -LARGEST_F16, LARGEST_F16);
+    const lanes power = clamp_lanes((lanes)((lane_bits)values & 0x7f800000U), 0x1p-14F, LARGEST_F16);
+    return (values + power * 0x1.8p13F) - power * 0x1.8p13F;
 }
 
 /* Units are often subnormal in f16, where rounding down would leave the widest group out of reach. */
@@ -124,25 +137,58 @@ static float f16_at_least(float value)
     return hr_f16_to_float(hr_f16_to_float(bits) < value ? bits + 1 : bits);
 }
 
+/* The nearest f16, unless that could be more than a hundredth too small. */
+static float f16_near(float value)
+{
+    const float nearest = nearest_f16((lanes){value})[0];
+    return fabsf(value) >= 0x1p-18F ? nearest : copysignf(f16_at_least(fabsf(value)), value);
+}
+
 float hr_fit_small(const float values[HR_SMALL_BLOCK], int bits, int8_t codes[HR_SMALL_BLOCK])
 {
     /* The peak takes the negative side, which has one more code; each grid puts it at another place near the end.
      * Q8_0 leaves out -128, which some kernels cannot negate. */
-    enum { GRIDS = 16 };
+    enum { GRIDS = 8 };
     const float end = bits == 8 ? 127.0F : (float)(1 << (bits - 1));
     const code_range range = {-end, bits == 8 ? end : end - 1};
-    const float spacing = bits == 8 ? 0.5F : bits == 5 ? 0.2F : 0.14F;
-    const float past_end = bits == 8 ? 0.0F : bits == 5 ? 4.0F : 6.0F;
+    const float spacing = bits == 8 ? 0.5F : bits == 5 ? 0.3F : 0.22F;
+    const float past_end = bits == 8 ? 0.0F : bits == 5 ? 2.0F : 3.0F;
     const float peak = peak_of(values, HR_SMALL_BLOCK);
 
     grids tried;
-    for (size_t g = 0; g < GRIDS; g++) {
-        tried.step[g] = nearest_f16(-peak / (end + (past_end - (float)g) * spacing));
-        tried.depth[g] = 0;
+    for (size_t first = 0; first < GRIDS; first += LANES) {
+        const lanes places = end + (past_end - (float)first - (lanes){0, 1, 2, 3}) * spacing;
+        const lanes steps = nearest_f16(-peak / places);
+        memcpy(tried.step + first, &steps, sizeof steps);
     }
-    const float step = tried.step[best_grid(values, HR_SMALL_BLOCK, range, &tried, GRIDS)];
+    memset(tried.depth, 0, GRIDS * sizeof(float));
+    const float step = tried.step[best_grid(values, HR_SMALL_BLOCK, range, &tried, GRIDS).grid];
     round_to_grid(values, HR_SMALL_BLOCK, range, step, 0, codes);
     return step;
+}
+
+/* Weights that were quantised once, or trained to be, already lie on a grid in every group, and only a unit that
+ * divides its step can keep them there. Gives the coarsest such step in a block, or 0 for ordinary weights. With a
+ * signed range, its sign is that of the step that puts the group's peak on the negative side. */
+static float coarsest_lattice(const float *values, size_t group_size, code_range range)
+{
+    const bool is_signed = range.lowest < 0;
+    float coarsest = 0;
+    for (size_t first = 0; first < HR_K_BLOCK; first += group_size) {
+        const extent span = extent_of(values + first, group_size);
+        const float reach = is_signed ? -peak_of(values + first, group_size) : span.high - span.low;
+        grids tried;
+        for (size_t i = 0; i < LANES; i++) {
+            tried.step[i] = reach / ((is_signed ? -range.lowest : range.highest) - (float)i);
+            tried.depth[i] = is_signed ? 0 : -span.low;
+        }
+        const choice best = best_grid(values + first, group_size, range, &tried, LANES);
+        const float step = tried.step[best.grid];
+        if (best.error > step * step * (float)group_size / 100) /* rounding at random gives a twelfth */
+            return 0;
+        coarsest = fabsf(step) > fabsf(coarsest) ? step : coarsest;
+    }
+    return coarsest;
 }
 
 /* The multiple of `unit` that is nearest to `value`, in units. */
@@ -155,20 +201,23 @@ float hr_fit_q6_k(const float values[HR_K_BLOCK], int8_t steps[HR_Q6_K_GROUPS], 
 {
     enum { GRIDS = 16 };
     const code_range range = {-32, 31};
-    const float unit = f16_at_least(fabsf(peak_of(values, HR_K_BLOCK)) / (29 * 127));
+    /* The widest group's peak can go as far in as code -29. */
+    const float lattice = coarsest_lattice(values, HR_Q6_K_GROUP, range);
+    const float unit =
+        lattice != 0 ? f16_near(lattice / -128) : f16_at_least(fabsf(peak_of(values, HR_K_BLOCK)) / (29 * 127));
     for (size_t g = 0; g < HR_Q6_K_GROUPS; g++, values += HR_Q6_K_GROUP, codes += HR_Q6_K_GROUP) {
         /* From the step that puts the peak just past code -32, towards coarser ones. */
         const float peak = peak_of(values, HR_Q6_K_GROUP);
-        const float sign = peak > 0 ? -1 : 1;
-        const float finest = in_units(fabsf(peak) / 32.7F, unit, 0, 127);
+        const float sign = (peak > 0) == (unit > 0) ? -1 : 1;
+        const float finest = in_units(fabsf(peak) / 32.7F, fabsf(unit), 0, 128);
         float units[GRIDS];
         grids tried;
         for (size_t i = 0; i < GRIDS; i++) {
-            units[i] = sign * clamp(finest + (float)i, 0, 127);
+            units[i] = clamp(sign * (finest + (float)i), -128, 127);
             tried.step[i] = unit * units[i];
             tried.depth[i] = 0;
         }
-        const size_t best = best_grid(values, HR_Q6_K_GROUP, range, &tried, GRIDS);
+        const size_t best = best_grid(values, HR_Q6_K_GROUP, range, &tried, GRIDS).grid;
         steps[g] = (int8_t)units[best];
         round_to_grid(values, HR_Q6_K_GROUP, range, tried.step[best], 0, codes);
     }
@@ -178,39 +227,87 @@ float hr_fit_q6_k(const float values[HR_K_BLOCK], int8_t steps[HR_Q6_K_GROUPS], 
 /* Tries the steps around the one that spans the group, each with the depths around the one that centres it. */
 static void fit_k_group(const float *values, extent span, code_range range, hr_k_fit *fit, size_t group)
 {
-    enum { STEPS = 7, DEPTHS = 6, GRIDS = 44 };
-    const float spanning = in_units((span.high - span.low) / range.highest, fit->step_unit, 3, 60);
+    enum { FINER = 4, STEPS = 8, DEPTHS = 6, GRIDS = STEPS * DEPTHS };
+    const float spanning = in_units((span.high - span.low) / range.highest, fit->step_unit, FINER, 64 - STEPS + FINER);
     uint8_t steps[GRIDS], depths[GRIDS];
     grids tried;
     for (size_t i = 0; i < GRIDS; i++) {
         const size_t row = i / DEPTHS % STEPS;
-        steps[i] = (uint8_t)(spanning - 3 + (float)row);
+        steps[i] = (uint8_t)(spanning - FINER + (float)row);
         tried.step[i] = fit->step_unit * (float)steps[i];
         const float centring = (tried.step[i] * range.highest - span.high - span.low) / 2;
-        depths[i] = (uint8_t)(in_units(centring - 2.5F * fit->depth_unit, fit->depth_unit, 0, 64 - DEPTHS) +
-                              (float)(i % DEPTHS));
+        depths[i] =
+            (uint8_t)(in_units(centring - (DEPTHS - 1) / 2.0F * fit->depth_unit, fit->depth_unit, 0, 64 - DEPTHS) +
+                      (float)(i % DEPTHS));
         tried.depth[i] = fit->depth_unit * (float)depths[i];
     }
-    const size_t best = best_grid(values, HR_SMALL_BLOCK, range, &tried, GRIDS);
+    const size_t best = best_grid(values, HR_SMALL_BLOCK, range, &tried, GRIDS).grid;
     fit->steps[group] = steps[best];
     fit->depths[group] = depths[best];
     round_to_grid(values, HR_SMALL_BLOCK, range, tried.step[best], tried.depth[best],
                   fit->codes + group * HR_SMALL_BLOCK);
 }
 
+/* With the codes settled, the two units that fit best solve a pair of linear equations. */
+static void refit_units(const float *values, hr_k_fit *fit)
+{
+    /* Sums of products of s (step times code), d (depth) and x (value). */
+    double ss = 0, sd = 0, dd = 0, sx = 0, dx = 0;
+    for (size_t g = 0; g < HR_K_GROUPS; g++) {
+        float sum_c = 0, sum_cc = 0, sum_cx = 0, sum_x = 0;
+        for (size_t i = g * HR_SMALL_BLOCK; i < (g + 1) * HR_SMALL_BLOCK; i++) {
+            const float code = fit->codes[i];
+            sum_c += code;
+            sum_cc += code * code;
+            sum_cx += code * values[i];
+            sum_x += values[i];
+        }
+        const double step = fit->steps[g], depth = fit->depths[g];
+        ss += step * step * sum_cc;
+        sd += step * depth * sum_c;
+        dd += depth * depth * HR_SMALL_BLOCK;
+        sx += step * sum_cx;
+        dx += depth * sum_x;
+    }
+    const double determinant = ss * dd - sd * sd;
+    if (determinant <= 0)
+        return;
+    const double step_unit = (sx * dd - dx * sd) / determinant;
+    const double depth_unit = (sx * sd - dx * ss) / determinant;
+    const lanes stored = nearest_f16((lanes){(float)step_unit, (float)depth_unit});
+    /* Rounding to f16 can cost more than the fit gained. */
+    const double misses[2][2] = {{fit->step_unit - step_unit, fit->depth_unit - depth_unit},
+                                 {stored[0] - step_unit, stored[1] - depth_unit}};
+    double excess[2];
+    for (size_t i = 0; i < 2; i++)
+        excess[i] =
+            ss * misses[i][0] * misses[i][0] - 2 * sd * misses[i][0] * misses[i][1] + dd * misses[i][1] * misses[i][1];
+    if (excess[1] < excess[0]) {
+        fit->step_unit = stored[0];
+        fit->depth_unit = stored[1];
+    }
+}
+
 void hr_fit_k(const float values[HR_K_BLOCK], int bits, hr_k_fit *fit)
 {
     const code_range range = {0, (float)((1 << bits) - 1)};
+    /* All depths have one sign: the grids start below zero, unless no value lies there. */
+    const bool is_positive = extent_of(values, HR_K_BLOCK).low >= 0;
     extent spans[HR_K_GROUPS];
     float widest = 0;
     float deepest = 0;
     for (size_t g = 0; g < HR_K_GROUPS; g++) {
         spans[g] = extent_of(values + g * HR_SMALL_BLOCK, HR_SMALL_BLOCK);
+        spans[g].low = is_positive ? spans[g].low : fminf(spans[g].low, 0);
         widest = fmaxf(widest, spans[g].high - spans[g].low);
-        deepest = fmaxf(deepest, -spans[g].low);
+        deepest = fmaxf(deepest, fabsf(spans[g].low));
     }
-    fit->step_unit = f16_at_least(widest / (range.highest * 62));
-    fit->depth_unit = f16_at_least(deepest / 62);
+    /* The widest group gets 60 of the 63 units, which leaves it room to try coarser steps. */
+    const float lattice = coarsest_lattice(values, HR_SMALL_BLOCK, range);
+    fit->step_unit = lattice > 0 ? f16_near(lattice / 63) : f16_at_least(widest / (range.highest * 60));
+    fit->depth_unit = lattice > 0 ? f16_near(deepest / 63) : f16_at_least(deepest / 60);
+    fit->depth_unit = is_positive ? -fit->depth_unit : fit->depth_unit;
     for (size_t g = 0; g < HR_K_GROUPS; g++)
         fit_k_group(values + g * HR_SMALL_BLOCK, spans[g], range, fit, g);
+    refit_units(values, fit);
 }

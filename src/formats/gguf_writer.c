@@ -39,6 +39,12 @@ void hr_gguf_put_u32(hr_gguf_metadata *metadata, const char *key, uint32_t value
     append_u32(&metadata->bytes, value);
 }
 
+void hr_gguf_put_i32(hr_gguf_metadata *metadata, const char *key, int32_t value)
+{
+    open_entry(metadata, key, HR_GGUF_I32);
+    append_u32(&metadata->bytes, (uint32_t)value);
+}
+
 void hr_gguf_put_f32(hr_gguf_metadata *metadata, const char *key, float value)
 {
     open_entry(metadata, key, HR_GGUF_F32);

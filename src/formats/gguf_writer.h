@@ -13,6 +13,7 @@ typedef struct hr_gguf_metadata {
 } hr_gguf_metadata;
 
 void hr_gguf_put_u32(hr_gguf_metadata *metadata, const char *key, uint32_t value);
+void hr_gguf_put_i32(hr_gguf_metadata *metadata, const char *key, int32_t value);
 void hr_gguf_put_f32(hr_gguf_metadata *metadata, const char *key, float value);
 void hr_gguf_put_bool(hr_gguf_metadata *metadata, const char *key, bool value);
 void hr_gguf_put_string(hr_gguf_metadata *metadata, const char *key, const char *text, size_t length);
