@@ -224,22 +224,28 @@ float hr_fit_q6_k(const float values[HR_K_BLOCK], int8_t steps[HR_Q6_K_GROUPS], 
     return unit;
 }
 
-/* Tries the steps around the one that spans the group, each with the depths around the one that centres it. */
+/* Tries the steps around the one that spans the group. Each is tried with the depths around the one that centres the
+ * grid, and with the two that put an end of the grid on an end of the group. */
 static void fit_k_group(const float *values, extent span, code_range range, hr_k_fit *fit, size_t group)
 {
-    enum { FINER = 4, STEPS = 8, DEPTHS = 6, GRIDS = STEPS * DEPTHS };
+    enum { FINER = 4, STEPS = 8, CENTRED = 5, DEPTHS = CENTRED + 2, GRIDS = STEPS * DEPTHS };
     const float spanning = in_units((span.high - span.low) / range.highest, fit->step_unit, FINER, 64 - STEPS + FINER);
+    const float unit = fit->depth_unit;
+    const float at_low = in_units(-span.low, unit, 0, 63);
     uint8_t steps[GRIDS], depths[GRIDS];
     grids tried;
-    for (size_t i = 0; i < GRIDS; i++) {
-        const size_t row = i / DEPTHS % STEPS;
-        steps[i] = (uint8_t)(spanning - FINER + (float)row);
-        tried.step[i] = fit->step_unit * (float)steps[i];
-        const float centring = (tried.step[i] * range.highest - span.high - span.low) / 2;
-        depths[i] =
-            (uint8_t)(in_units(centring - (DEPTHS - 1) / 2.0F * fit->depth_unit, fit->depth_unit, 0, 64 - DEPTHS) +
-                      (float)(i % DEPTHS));
-        tried.depth[i] = fit->depth_unit * (float)depths[i];
+    for (size_t row = 0, i = 0; row < STEPS; row++) {
+        const float step = spanning - FINER + (float)row;
+        const float under_high = fit->step_unit * step * range.highest - span.high;
+        const float at_high = in_units(under_high, unit, 0, 63);
+        const float first = in_units((under_high - span.low - (CENTRED - 1) * unit) / 2, unit, 0, 64 - CENTRED);
+        for (size_t column = 0; column < DEPTHS; column++, i++) {
+            const float depth = column < CENTRED ? first + (float)column : column == CENTRED ? at_low : at_high;
+            steps[i] = (uint8_t)step;
+            depths[i] = (uint8_t)depth;
+            tried.step[i] = fit->step_unit * step;
+            tried.depth[i] = unit * depth;
+        }
     }
     const size_t best = best_grid(values, HR_SMALL_BLOCK, range, &tried, GRIDS).grid;
     fit->steps[group] = steps[best];

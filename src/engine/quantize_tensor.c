@@ -1,0 +1,104 @@
+/* Converts one tensor, in batches of rows. Each row is encoded alone, so the bytes do not depend on the threads. */
+#include "engine/quantize_tensor.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+
+enum { BATCH_VALUES = 2 << 20 };
+
+typedef struct batch {
+    const hr_export_tensor *tensor;
+    const hr_type_info *type;
+    size_t row_bytes, first_row;
+    float limit;    /* the largest magnitude that is stored as a finite value */
+    float *scratch; /* [threads, columns] */
+    float *unfit;   /* [rows]: the first value of each row that cannot be stored, or 0 */
+    uint8_t *out;   /* [rows, row_bytes] */
+} batch;
+
+static size_t source_row(const hr_export_tensor *tensor, size_t row)
+{
+    const size_t head = tensor->interleave;
+    return head == 0 ? row : row - row % head + row % head / 2 + row % 2 * (head / 2);
+}
+
+static void convert_row(void *job, size_t index, size_t thread)
+{
+    const batch *work = job;
+    const hr_matrix *matrix = &work->tensor->matrix;
+    const size_t row = source_row(work->tensor, work->first_row + index);
+    float *values = work->scratch + thread * matrix->columns;
+    hr_matrix_decode_row(matrix, row, values);
+    for (size_t i = 0; i < matrix->columns; i++) {
+        if (!(fabsf(values[i]) <= work->limit)) {
+            work->unfit[index] = values[i];
+            return;
+        }
+    }
+    uint8_t *out = work->out + index * work->row_bytes;
+    if (matrix->type == work->type && !matrix->transposed) /* encoding blocks again would add error */
+        memcpy(out, matrix->data + row * matrix->stride, work->row_bytes);
+    else
+        work->type->encode(values, out, matrix->columns / work->type->block_values);
+}
+
+static hr_status refuse_unfit(const batch *work, size_t rows, hr_error *error)
+{
+    for (size_t i = 0; i < rows; i++) {
+        const float value = work->unfit[i];
+        const size_t row = source_row(work->tensor, work->first_row + i);
+        if (!isfinite(value))
+            return hr_fail(error, HR_ERROR_NUMERIC, "%s holds %s in row %zu: the weights are damaged; get them again",
+                           work->tensor->name, isnan(value) ? "NaN" : "infinity", row);
+        if (value != 0)
+            return hr_fail(error, HR_ERROR_NUMERIC, "%s holds %g in row %zu, which is too large for %s: choose f32",
+                           work->tensor->name, value, row, work->type->name);
+    }
+    return HR_OK;
+}
+
+static void release_rows(const hr_matrix *matrix, size_t first, size_t count)
+{
+    if (matrix->mapped && !matrix->transposed)
+        hr_mapping_release(matrix->data + first * matrix->stride, count * matrix->stride);
+    else if (matrix->mapped && first + count == matrix->rows)
+        hr_mapping_release(matrix->data, hr_matrix_bytes(matrix));
+}
+
+static hr_status write_batches(hr_pool *pool, batch *work, size_t batch_rows, hr_new_file *file, hr_error *error)
+{
+    static const uint8_t zeros[HR_GGUF_ALIGNMENT];
+    const hr_matrix *matrix = &work->tensor->matrix;
+    for (; work->first_row < matrix->rows; work->first_row += batch_rows) {
+        const size_t rows = hr_min(batch_rows, matrix->rows - work->first_row);
+        hr_pool_run(pool, convert_row, work, rows);
+        HR_TRY(refuse_unfit(work, rows, error));
+        HR_TRY(hr_new_file_write(file, work->out, rows * work->row_bytes, error));
+        release_rows(matrix, work->first_row, rows);
+    }
+    const size_t bytes = matrix->rows * work->row_bytes;
+    return hr_new_file_write(file, zeros, hr_round_up(bytes, HR_GGUF_ALIGNMENT) - bytes, error);
+}
+
+hr_status hr_quantize_tensor(hr_pool *pool, const hr_export_tensor *tensor, const hr_type_info *type, hr_new_file *file,
+                             hr_error *error)
+{
+    const size_t columns = tensor->matrix.columns;
+    const size_t batch_rows = hr_min(hr_ceil_div(BATCH_VALUES, columns), tensor->matrix.rows);
+    batch work = {tensor, type, hr_row_bytes(type, columns)};
+    /* Blocks have f16 scales. */
+    work.limit = type->type == HR_F32 ? FLT_MAX : type->type == HR_BF16 ? hr_bf16_to_float(0x7f7f) : 65504;
+    work.scratch = calloc(hr_size_mul(hr_pool_threads(pool), columns), sizeof *work.scratch);
+    work.unfit = calloc(batch_rows, sizeof *work.unfit);
+    work.out = calloc(batch_rows, work.row_bytes);
+    const hr_status status = work.scratch != NULL && work.unfit != NULL && work.out != NULL
+                                 ? write_batches(pool, &work, batch_rows, file, error)
+                                 : hr_fail_memory(error);
+    free(work.scratch);
+    free(work.unfit);
+    free(work.out);
+    return status;
+}

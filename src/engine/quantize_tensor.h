@@ -1,0 +1,12 @@
+/* Converts tensors into a file, a few megabytes at a time. */
+#ifndef HR_ENGINE_QUANTIZE_TENSOR_H
+#define HR_ENGINE_QUANTIZE_TENSOR_H
+
+#include "base/pool.h"
+#include "models/family.h"
+
+/* Appends the tensor as `type`, whose blocks must divide its rows, with the padding that follows it in GGUF. */
+hr_status hr_quantize_tensor(hr_pool *pool, const hr_export_tensor *tensor, const hr_type_info *type, hr_new_file *file,
+                             hr_error *error);
+
+#endif
