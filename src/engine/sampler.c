@@ -1,8 +1,8 @@
-/* Choosing a token: bias, penalties, the filters of candidates.c, and the draw.
+/* Choosing a token: bias, penalties, the cut that filters.c finds, and the draw.
  *
- * The draw is the Gumbel-max rule, written as a race: each candidate has an exponential clock, keyed by seed,
- * choice, position and token, and the largest mass / clock wins. No float sum enters it, so any device can look at
- * the tokens in any order and find the same winner. */
+ * The draw is the Gumbel-max rule. Each token has an exponential clock, keyed by seed, choice, position and token, and
+ * the largest score / temperature - log(clock) wins. No float sum enters it, so any device can look at the tokens in
+ * any order and find the same winner. */
 #include "engine/sampler.h"
 
 #include <float.h>
@@ -15,7 +15,7 @@
 hr_status hr_sampler_init(hr_sampler *sampler, size_t vocabulary, hr_error *error)
 {
     *sampler = (hr_sampler){.vocabulary = vocabulary};
-    HR_TRY(hr_candidates_init(&sampler->candidates, vocabulary, error));
+    HR_TRY(hr_row_init(&sampler->row, vocabulary, error));
     sampler->scores = calloc(vocabulary, sizeof *sampler->scores);
     sampler->counts = calloc(vocabulary, sizeof *sampler->counts);
     return sampler->scores != NULL && sampler->counts != NULL ? HR_OK : hr_fail_memory(error);
@@ -23,7 +23,7 @@ hr_status hr_sampler_init(hr_sampler *sampler, size_t vocabulary, hr_error *erro
 
 void hr_sampler_free(hr_sampler *sampler)
 {
-    hr_candidates_free(&sampler->candidates);
+    hr_row_free(&sampler->row);
     free(sampler->scores);
     free(sampler->counts);
     *sampler = (hr_sampler){0};
@@ -136,41 +136,72 @@ static uint64_t keyed_bits(uint64_t key, uint64_t counter)
     return hr_mix64(key + (counter + 1) * 0x9e3779b97f4a7c15ULL);
 }
 
-static int32_t race(const hr_candidates *candidates, uint64_t key)
+/* Inside (0, 1), from the high 52 bits. */
+static double uniform(uint64_t bits)
 {
-    int32_t winner = candidates->tokens[0];
-    double lead = 0;
-    for (size_t i = 0; i < candidates->count; i++) {
-        const int32_t token = candidates->tokens[i];
-        const double uniform = (double)(int64_t)(keyed_bits(key, (uint64_t)token) >> 11 | 1) * 0x1p-53;
-        /* The clock is at least `uniform`, so nearly every token loses without its logarithm. The half is a margin
-         * for rounding, which keeps this shortcut out of the rule. */
-        if (candidates->masses[i] < lead * uniform * 0.5)
+    return (double)(int64_t)(bits >> 11 | 1) * 0x1p-53;
+}
+
+typedef struct race {
+    const hr_row *row;
+    hr_cut cut;
+    double temperature;
+    uint64_t key;
+    double lead; /* the winner's value so far */
+    size_t winner;
+} race;
+
+/* The clocks of a block are drawn from the top down: first the earliest and whose it is, and then how much later each
+ * of the others is. That gives independent exponentials, and one draw shows that most blocks cannot win. */
+static void race_block(race *r, size_t block)
+{
+    const double margin = 0.5; /* for rounding, which keeps the shortcuts out of the rule */
+    const hr_row *row = r->row;
+    const uint64_t bits = keyed_bits(r->key, block);
+    /* An exponential is at least the uniform number that it comes from, so no token here gains more than this. */
+    const double most = margin - log(uniform(bits) / HR_ROW_BLOCK);
+    if (most - (row->top - row->block_maxima[block]) / r->temperature < r->lead)
+        return;
+    const double earliest = -log1p(-uniform(bits)) / HR_ROW_BLOCK;
+    const float *scores = hr_row_block(row, block);
+    for (size_t i = 0, token = block * HR_ROW_BLOCK; i < HR_ROW_BLOCK; i++, token++) {
+        const float gap = row->top - scores[i];
+        if (!hr_cut_keeps(r->cut, gap, token) || most - gap / r->temperature < r->lead)
             continue;
-        const double pace = candidates->masses[i] / -log1p(-uniform);
-        if (pace > lead) {
-            lead = pace;
-            winner = token;
+        const double later = i == bits % HR_ROW_BLOCK ? 0 : -log1p(-uniform(keyed_bits(bits, i)));
+        const double value = -gap / r->temperature - log(earliest + later);
+        if (value > r->lead) {
+            r->lead = value;
+            r->winner = token;
         }
     }
-    return winner;
+}
+
+static size_t draw(hr_row *row, const hr_sampling *sampling, size_t position)
+{
+    race r = {.row = row,
+              .cut = hr_row_cut(row, sampling),
+              .temperature = sampling->temperature,
+              .key = keyed_bits(keyed_bits(keyed_bits(sampling->seed, 0), sampling->choice), position),
+              .lead = -INFINITY};
+    for (size_t block = 0; block < row->block_count; block++)
+        if (row->top - row->block_maxima[block] <= r.cut.gap)
+            race_block(&r, block);
+    return r.winner;
 }
 
 hr_status hr_sampler_choose(hr_sampler *sampler, const hr_sampling *sampling, const float *logits,
                             const hr_history *history, int32_t *token, hr_error *error)
 {
-    hr_candidates *candidates = &sampler->candidates;
-    if (!hr_candidates_scan(candidates, logits))
+    hr_row *row = &sampler->row;
+    if (!hr_row_scan(row, logits))
         return hr_fail(error, HR_ERROR_NUMERIC, "the logits hold NaN or infinity");
-    const float *scores = logits;
     if (changes_logits(sampling)) {
         adjust(sampler, sampling, logits, history);
-        scores = sampler->scores;
-        if (!hr_candidates_scan(candidates, scores))
+        if (!hr_row_scan(row, sampler->scores))
             return hr_fail(error, HR_ERROR_ARGUMENT, "the biases forbid every token; leave at least one");
     }
-    hr_candidates_filter(candidates, scores, sampling);
-    *token = race(candidates, keyed_bits(keyed_bits(keyed_bits(sampling->seed, 0), sampling->choice), history->length));
+    *token = (int32_t)(sampling->temperature == 0 ? hr_row_best(row) : draw(row, sampling, history->length));
     return HR_OK;
 }
 

@@ -2,14 +2,14 @@
 #ifndef HR_ENGINE_SAMPLER_H
 #define HR_ENGINE_SAMPLER_H
 
-#include "engine/candidates.h"
+#include "engine/filters.h"
 
 /* Scratch memory for one row. It holds nothing from one call to the next, so all sequences share it. */
 typedef struct hr_sampler {
     size_t vocabulary;
     float *scores;    /* [vocabulary]: the logits after bias and penalties */
     uint32_t *counts; /* [vocabulary]: zeros between calls */
-    hr_candidates candidates;
+    hr_row row;
 } hr_sampler;
 
 /* The text that a token will follow. Its position is `length`. */
@@ -27,7 +27,7 @@ hr_status hr_sampling_check(const hr_sampling *sampling, size_t vocabulary, hr_e
 /* Whether the choice is the argmax of the logits as they are. */
 bool hr_sampling_is_plain(const hr_sampling *sampling);
 
-/* Draws with `sampling->seed`. It leaves in `candidates` the tokens that could have been drawn. */
+/* Draws with `sampling->seed`. The history's tokens are in the vocabulary. */
 hr_status hr_sampler_choose(hr_sampler *sampler, const hr_sampling *sampling, const float *logits,
                             const hr_history *history, int32_t *token, hr_error *error);
 /* The log of softmax(logits)[token], given the index of the largest logit, which is finite. */
