@@ -1,6 +1,5 @@
 """Fixtures that all Python tests share."""
 
-import functools
 import os
 import shutil
 import subprocess
@@ -61,10 +60,13 @@ def real_model():
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
     """Gives the folder of one of tiny_models.VARIANTS, with any settings of its config replaced. Do not change it."""
+    written = {}
 
-    @functools.cache
     def folder(name="llama", **settings):
-        return tiny_models.write(tmp_path_factory.mktemp(name), name, **settings)
+        key = repr((name, settings))
+        if key not in written:
+            written[key] = tiny_models.write(tmp_path_factory.mktemp(name), name, **settings)
+        return written[key]
 
     return folder
 
@@ -72,10 +74,11 @@ def tiny_model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_gguf(tiny_model, tmp_path_factory):
     """Gives the same model as the GGUF file that hr_quantize writes. Do not change it."""
+    files = tmp_path_factory.mktemp("gguf")
 
-    @functools.cache
     def file(name="llama", weight_type="f32", **settings):
-        path = tmp_path_factory.mktemp(name) / f"{name}-{weight_type}.gguf"
-        return library.quantize(tiny_model(name, **settings), path, weight_type)
+        folder = tiny_model(name, **settings)
+        path = files / f"{folder.name}-{weight_type}.gguf"
+        return path if path.exists() else library.quantize(folder, path, weight_type)
 
     return file
