@@ -1,0 +1,177 @@
+/* Whatever callers do, and whatever fails, each run sees the right pages, each reply is right, and no page leaks. */
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "engine/fake_model.h"
+#include "engine/sequence.h"
+
+enum { CALLERS = 6, CONTEXT = 900, ACTIONS = 1500, MAX_ROWS = 40 };
+
+typedef struct caller {
+    hr_sequence *sequence;
+    int32_t tokens[CONTEXT + 1]; /* the prompt, and the reply as far as it was polled */
+    size_t count;
+} caller;
+
+typedef struct world {
+    fake_model fake;
+    caller callers[CALLERS];
+    uint64_t random;
+    size_t pieces, reused, failures;
+} world;
+
+static size_t below(world *w, size_t limit)
+{
+    return random_bits(&w->random) % limit;
+}
+
+/* The start of someone's text, often all of it or up to the edge of a page, and then some more. */
+static void invent_text(world *w, caller *c)
+{
+    const caller *other = below(w, 2) ? c : &w->callers[below(w, CALLERS)];
+    size_t kept = below(w, 2) ? other->count : below(w, other->count + 1);
+    if (below(w, 4) == 0)
+        kept -= kept % HR_PAGE_TOKENS;
+    kept = hr_min(kept, CONTEXT);
+    memmove(c->tokens, other->tokens, kept * sizeof *c->tokens);
+    c->count = hr_min(hr_max(kept + (below(w, 4) ? below(w, 200) : 0), 1), CONTEXT);
+    for (size_t i = kept; i < c->count; i++)
+        c->tokens[i] = below(w, 70) == 0 ? FAKE_END : (int32_t)below(w, 256);
+}
+
+static void count_failure(world *w, const hr_error *error)
+{
+    assert_non_null(strstr(error->message, "injected"));
+    w->failures++;
+}
+
+static void start(world *w, caller *c)
+{
+    hr_error error;
+    invent_text(w, c);
+    const hr_sampling sampling = HR_INIT(hr_sampling, .max_tokens = 1 + below(w, 100), .logprobs = below(w, 4) == 0);
+    assert_ok(hr_sequence_start(c->sequence, c->tokens, c->count, &sampling, &error));
+    w->reused += c->sequence->cached_tokens;
+}
+
+static void poll_all(world *w, caller *c)
+{
+    hr_error error;
+    const hr_piece *piece = NULL;
+    hr_status status = HR_OK;
+    while ((status = hr_sequence_poll(c->sequence, &piece, &error)) == HR_OK && piece != NULL) {
+        float logits[FAKE_VOCABULARY];
+        assert_int_equal(piece->token, fake_logits(fake_hash(c->tokens, c->count), logits));
+        assert_in_range(c->count, 1, CONTEXT);
+        c->tokens[c->count++] = piece->token;
+        w->pieces++;
+    }
+    if (status != HR_OK)
+        count_failure(w, &error);
+}
+
+static void ask_logits(world *w, caller *c)
+{
+    hr_error error;
+    invent_text(w, c);
+    const size_t rows = below(w, hr_min(c->count, MAX_ROWS) + 1);
+    float found[MAX_ROWS][FAKE_VOCABULARY];
+    if (hr_sequence_logits(c->sequence, c->tokens, c->count, rows, found[0], &error) != HR_OK) {
+        count_failure(w, &error);
+        return;
+    }
+    for (size_t row = 0; row < rows; row++) {
+        float wanted[FAKE_VOCABULARY];
+        fake_logits(fake_hash(c->tokens, c->count - rows + row + 1), wanted);
+        assert_memory_equal(found[row], wanted, sizeof wanted);
+    }
+}
+
+static void act(world *w)
+{
+    hr_error error;
+    caller *c = &w->callers[below(w, CALLERS)];
+    const size_t action = below(w, 100);
+    if (c->sequence == NULL) {
+        assert_ok(hr_sequence_open(w->fake.model, &c->sequence, &error));
+    } else if (action < 2) {
+        hr_sequence_close(c->sequence);
+        c->sequence = NULL;
+    } else if (action < 4) {
+        hr_sequence_stop(c->sequence);
+    } else if (action < 7) {
+        w->fake.fault = (fake_fault)below(w, 4);
+    } else if (action < 10) {
+        ask_logits(w, c);
+    } else if (action < 22) {
+        start(w, c);
+    } else if (action < 40) {
+        poll_all(w, c);
+    } else if (hr_model_step(w->fake.model, &error) != HR_OK) {
+        count_failure(w, &error);
+    }
+}
+
+/* Counts the references again from the tables, and walks the free list. */
+static void audit_group(const world *w, size_t g)
+{
+    const hr_kv_group *group = &w->fake.model->kv.groups[g];
+    uint32_t references[CALLERS * (CONTEXT / HR_PAGE_TOKENS + 2)] = {0};
+    assert_in_range(group->count, 0, HR_COUNT(references));
+    for (const caller *c = w->callers; c < w->callers + CALLERS; c++) {
+        const hr_page_table table = c->sequence != NULL ? c->sequence->text.tables[g] : (hr_page_table){0};
+        for (size_t n = 0; n < table.count; n++)
+            if (table.pages[n] != HR_NONE)
+                references[table.pages[n]]++;
+    }
+    size_t used = 0;
+    for (size_t page = 0; page < group->count; page++) {
+        assert_int_equal(group->pages[page].references, references[page]);
+        used += references[page] > 0;
+    }
+    assert_int_equal(group->used, used);
+    for (int32_t page = group->first_free; used < group->count; page = group->pages[page].next_free, used++)
+        assert_int_equal(references[page]++, 0);
+}
+
+static void run_world(const char *folder, fake_model fake, uint64_t seed)
+{
+    hr_error error;
+    world w = {.fake = fake, .random = seed};
+    w.fake.context = CONTEXT;
+    assert_ok(fake_open(&w.fake, folder, &error));
+    for (size_t i = 0; i < ACTIONS; i++) {
+        act(&w);
+        for (size_t g = 0; g < w.fake.group_count; g++)
+            audit_group(&w, g);
+    }
+    assert_true(w.pieces > 0 && w.reused > 0 && w.failures > 0 && w.fake.copies > 0);
+    for (size_t i = 0; i < CALLERS; i++)
+        hr_sequence_close(w.callers[i].sequence);
+    assert_int_equal(hr_kv_bytes(&w.fake.model->kv), 0);
+    hr_model_close(w.fake.model);
+}
+
+static void random_use_keeps_the_cache_right(void **state)
+{
+    const fake_model shapes[] = {
+        {.windows = {0}, .group_count = 1},
+        {.windows = {100}, .group_count = 1},
+        {.windows = {0, 64}, .group_count = 2},
+        {.windows = {5, 0, 1, 129}, .group_count = 4},
+    };
+    const size_t batches[] = {3, 64, 101, 512};
+    for (size_t s = 0; s < HR_COUNT(shapes); s++) {
+        for (size_t b = 0; b < HR_COUNT(batches); b++) {
+            fake_model fake = shapes[s];
+            fake.batch = batches[b];
+            run_world(*state, fake, s * 100 + b);
+        }
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {scratch_test(random_use_keeps_the_cache_right)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

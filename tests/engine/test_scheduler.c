@@ -1,0 +1,162 @@
+/* Who gets each step, the limits of a model and a prompt, and what a failure leaves behind. */
+#include "engine/fixture.h"
+
+static void step(fixture *f, size_t times)
+{
+    hr_error error;
+    for (size_t i = 0; i < times; i++)
+        assert_ok(hr_model_step(f->fake.model, &error));
+}
+
+static void a_long_prompt_does_not_stall_a_reply(void **state)
+{
+    fixture *f = fixture_open(state, (fake_model){.batch = 101});
+    fixture_start(f, 0, f->texts[0], 5, 100);
+    step(f, 1);
+    assert_int_equal(fixture_drain(f, 0), 1);
+    fixture_start(f, 1, f->texts[1], 1000, 1);
+    for (size_t i = 1; i <= 10; i++) {
+        step(f, 1);
+        assert_int_equal(fixture_drain(f, 0), 1);
+        assert_int_equal(fixture_drain(f, 1), i == 10);
+    }
+}
+
+static void a_long_prompt_does_not_stall_a_short_one(void **state)
+{
+    fixture *f = fixture_open(state, (fake_model){.batch = 100});
+    fixture_start(f, 0, f->texts[0], 4000, 1);
+    fixture_start(f, 1, f->texts[1], 20, 1);
+    step(f, 2);
+    assert_int_equal(fixture_drain(f, 1), 1);
+}
+
+static void more_sequences_than_the_batch_take_turns(void **state)
+{
+    fixture *f = fixture_open(state, (fake_model){.batch = 3});
+    for (size_t s = 0; s < 7; s++)
+        fixture_start(f, s, f->texts[s], 1, 1000);
+    step(f, 70);
+    for (size_t s = 0; s < 7; s++)
+        assert_int_equal(fixture_drain(f, s), 30);
+
+    /* Though replies alone could fill every step, a prompt gets its turn. */
+    fixture_start(f, 7, f->texts[7], 10, 1);
+    step(f, 10 * FIXTURE_SEQUENCES);
+    assert_int_equal(fixture_drain(f, 7), 1);
+}
+
+static void logits_are_made_only_when_something_needs_them(void **state)
+{
+    hr_error error;
+    fixture *f = fixture_open(state, (fake_model){.batch = 100});
+    fixture_start(f, 0, f->texts[0], 5, 100);
+    const hr_sampling warm = HR_INIT(hr_sampling, .temperature = 1, .max_tokens = 2, .ignore_end = true);
+    assert_ok(hr_sequence_start(f->sequences[1], f->texts[1], 500, &warm, &error));
+    step(f, 20);
+    assert_int_equal(f->fake.steps_with_logits, 2);
+    assert_in_range(f->fake.model->scheduler.logit_rows, 2, 16);
+}
+
+static void a_nan_stops_its_sequence_alone(void **state)
+{
+    hr_error error;
+    const hr_piece *piece = NULL;
+    float logits[FAKE_VOCABULARY];
+    fixture *f = fixture_open(state, (fake_model){0});
+    f->texts[0][10] = fake_logits(fake_hash(f->texts[0], 10), logits);
+    f->fake.poison = fake_hash(f->texts[0], 11);
+    fixture_start(f, 0, f->texts[0], 10, 5);
+    fixture_start(f, 1, f->texts[1], 10, 5);
+    step(f, 5);
+    assert_int_equal(fixture_drain(f, 1), 5);
+
+    assert_ok(hr_sequence_poll(f->sequences[0], &piece, &error));
+    assert_int_equal(piece->token, f->texts[0][10]);
+    assert_fails(hr_sequence_poll(f->sequences[0], &piece, &error), HR_ERROR_NUMERIC, "position 10 hold NaN");
+    assert_null(piece);
+    assert_fails(hr_sequence_logits(f->sequences[0], f->texts[0], 11, 1, logits, &error), HR_ERROR_NUMERIC, "NaN");
+    assert_int_equal(fixture_continue(f, 0, f->texts[0], 10), 9);
+}
+
+static void a_sequence_without_memory_fails_alone_and_can_go_on(void **state)
+{
+    hr_error error;
+    const hr_piece *piece = NULL;
+    fixture *f = fixture_open(state, (fake_model){.batch = 101});
+    fixture_start(f, 0, f->texts[0], 1, 10);
+    fixture_start(f, 1, f->texts[1], 500, 1);
+    step(f, 2);
+    f->fake.fault = FAULT_RESERVE;
+    step(f, 8);
+    assert_int_equal(fixture_drain(f, 0), 10);
+    assert_fails(hr_sequence_next(f->sequences[1], &piece, &error), HR_ERROR_MEMORY, "KV cache");
+    assert_int_equal(fixture_continue(f, 1, f->texts[1], 500), 200);
+}
+
+static void a_device_fault_reaches_the_step_and_its_sequences(void **state)
+{
+    hr_error error;
+    const hr_piece *piece = NULL;
+    fixture *f = fixture_open(state, (fake_model){.batch = 100});
+    fixture_start(f, 0, f->texts[0], 500, 1);
+    step(f, 1);
+    f->fake.fault = FAULT_STEP;
+    assert_fails(hr_model_step(f->fake.model, &error), HR_ERROR_DEVICE, "injected");
+    assert_fails(hr_sequence_next(f->sequences[0], &piece, &error), HR_ERROR_DEVICE, "injected");
+    assert_int_equal(fixture_continue(f, 0, f->texts[0], 500), 100);
+}
+
+static void a_bad_prompt_is_refused_and_costs_nothing(void **state)
+{
+    hr_error error;
+    float logits[FAKE_VOCABULARY];
+    fixture *f = fixture_open(state, (fake_model){.context = 100});
+    hr_sequence *sequence = f->sequences[0];
+    fixture_continue(f, 0, f->texts[0], 50);
+    assert_fails(hr_sequence_start(sequence, f->texts[1], 101, NULL, &error), HR_ERROR_LIMIT,
+                 "101 tokens, but the context holds 100");
+    assert_fails(hr_sequence_start(sequence, NULL, 0, NULL, &error), HR_ERROR_ARGUMENT,
+                 "0 tokens, and needs from 1 to 100");
+    assert_fails(hr_sequence_start(sequence, (int32_t[]){1, FAKE_VOCABULARY}, 2, NULL, &error), HR_ERROR_ARGUMENT,
+                 "token 262 at position 1");
+    assert_fails(hr_sequence_logits(sequence, (int32_t[]){-1}, 1, 1, logits, &error), HR_ERROR_ARGUMENT, "token -1");
+    assert_fails(hr_sequence_logits(sequence, f->texts[1], 1, 2, logits, &error), HR_ERROR_ARGUMENT, "2 rows");
+    assert_int_equal(fixture_continue(f, 0, f->texts[0], 100), 50);
+}
+
+static void a_model_too_large_for_memory_is_refused_before_loading(void **state)
+{
+    hr_error error;
+    fixture *f = *state;
+    f->fake.memory = 5000000;
+    assert_fails(fake_open(&f->fake, f->folder, &error), HR_ERROR_MEMORY,
+                 "need 8.0 MB of memory, but the fake device has 5.0 MB free");
+    assert_null(f->fake.model->program);
+}
+
+static void a_context_above_the_models_own_is_refused(void **state)
+{
+    hr_error error;
+    fixture *f = *state;
+    f->fake.context = FAKE_CONTEXT + 1;
+    assert_fails(fake_open(&f->fake, f->folder, &error), HR_ERROR_LIMIT,
+                 "4097 tokens was asked for, but the model's own is 4096");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        fixture_test(a_long_prompt_does_not_stall_a_reply),
+        fixture_test(a_long_prompt_does_not_stall_a_short_one),
+        fixture_test(more_sequences_than_the_batch_take_turns),
+        fixture_test(logits_are_made_only_when_something_needs_them),
+        fixture_test(a_nan_stops_its_sequence_alone),
+        fixture_test(a_sequence_without_memory_fails_alone_and_can_go_on),
+        fixture_test(a_device_fault_reaches_the_step_and_its_sequences),
+        fixture_test(a_bad_prompt_is_refused_and_costs_nothing),
+        fixture_test(a_model_too_large_for_memory_is_refused_before_loading),
+        fixture_test(a_context_above_the_models_own_is_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
