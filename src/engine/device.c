@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "backends/cpu/cpu.h"
 #include "backends/reference/reference.h"
 #include "base/bytes.h"
 #include "base/numbers.h"
@@ -9,7 +10,7 @@
 #include "base/sized.h"
 
 /* "auto" takes the first. */
-static const hr_backend *const backends[] = {&hr_reference_backend};
+static const hr_backend *const backends[] = {&hr_cpu_backend, &hr_reference_backend};
 
 enum { MAX_BLOCK_VALUES = 256 };
 

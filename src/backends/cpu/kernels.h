@@ -1,0 +1,139 @@
+/* The table of kernels that each CPU tier fills. A kernel never allocates or schedules.
+ *
+ * The kernels are written once, in kernels/, over vectors of 16 lanes. A tier defines those vectors with its own
+ * instructions and includes the kernels, so every tier does the same float operations in the same order. */
+#ifndef HR_BACKENDS_CPU_KERNELS_H
+#define HR_BACKENDS_CPU_KERNELS_H
+
+#include "backends/cpu/packed.h"
+#include "plan/plan.h"
+
+/* One chunk of one token's input, rounded to 8 bits in blocks as wide as those of the weight that it is for. */
+typedef struct hr_rounded {
+    int8_t codes[HR_CHUNK]; /* -127 to 127 */
+    /* For a type with an offset: where each group's sum starts, -offset * sum(codes), in the tier's own form. For
+     * one with minimums: each group's sum of codes, in pairs of 16 bits. */
+    uint32_t sums[HR_CHUNK / 16];
+    float scales[HR_CHUNK / 32];
+} hr_rounded;
+
+/* What is done to the finished sums of some neighbouring strips. */
+typedef struct hr_epilogue {
+    float *sums;          /* [strips, tokens, HR_STRIP_ROWS] */
+    const float *factors; /* likewise, or NULL: the result is multiplied by these */
+    size_t tokens, rows;
+    float alpha;
+    const float *bias; /* [rows], or NULL */
+    hr_activation activation;
+    bool accumulate;
+    float *out; /* [tokens, stride] */
+    size_t stride;
+} hr_epilogue;
+
+/* The best of the logits seen so far. Start with the index HR_NO_INDEX. */
+typedef struct hr_best {
+    float value;
+    int32_t index;
+    bool saw_nan;
+} hr_best;
+
+static inline void hr_best_offer(hr_best *best, float value, int32_t index)
+{
+    if (index != HR_NO_INDEX &&
+        (best->index == HR_NO_INDEX || value > best->value || (value == best->value && index < best->index))) {
+        best->value = value;
+        best->index = index;
+    }
+}
+
+/* One KV head's part of a page: keys as [HR_PAGE_TOKENS / 16, head size, 16], so that 16 keys lie across the
+ * lanes, then values as [HR_PAGE_TOKENS, head size rounded up to 16]. */
+typedef struct hr_kv_shape {
+    size_t head_size, padded_size;
+    bool half; /* f16, not f32 */
+} hr_kv_shape;
+
+static inline size_t hr_kv_values_offset(const hr_kv_shape *shape)
+{
+    return HR_PAGE_TOKENS * shape->head_size * (shape->half ? 2 : 4);
+}
+
+static inline size_t hr_kv_head_bytes(const hr_kv_shape *shape)
+{
+    return HR_PAGE_TOKENS * (shape->head_size + shape->padded_size) * (shape->half ? 2 : 4);
+}
+
+/* The queries that share a KV head, for neighbouring tokens. Row t * heads + h is head h of token t. */
+typedef struct hr_queries {
+    hr_kv_shape shape;
+    const float *rows; /* [tokens * heads, padded size], already scaled */
+    size_t tokens, heads;
+    size_t position; /* of the first token */
+    size_t window;
+} hr_queries;
+
+/* Attention over some keys, before the division. */
+typedef struct hr_attended {
+    float *maximum, *sum; /* [rows] */
+    float *out;           /* [rows, padded size] */
+    size_t first, end;    /* the rows that saw a key */
+} hr_attended;
+
+/* Sets the rows of `span` to those that see some of the page that starts at `start`. */
+static inline void hr_rows_that_see(const hr_queries *queries, size_t start, hr_attended *span)
+{
+    size_t end = queries->tokens;
+    while (hr_window_start(queries->window, queries->position + end - 1) >= start + HR_PAGE_TOKENS)
+        end--;
+    span->first = (hr_max(start, queries->position) - queries->position) * queries->heads;
+    span->end = end * queries->heads;
+}
+
+typedef struct hr_cpu_kernels {
+    const char *name;
+
+    /* Products. An input is hr_rounded chunks if `rounded`, and otherwise chunks of HR_CHUNK floats. */
+
+    /* Rounds up to HR_CHUNK values for a weight of a block type. */
+    void (*round)(hr_type type, const float *x, size_t count, hr_rounded *out);
+    /* sums[HR_STRIP_ROWS] += strip * input, for all chunks of one token, decoding in registers. */
+    void (*multiply_one)(const hr_packed *weight, size_t strip, const void *input, bool rounded, float *sums);
+    /* sums[tokens, HR_STRIP_ROWS] += strip * inputs, for one chunk, decoded once into the cache. */
+    void (*multiply_many)(const hr_packed *weight, size_t strip, size_t chunk, const void *inputs, size_t tokens,
+                          bool rounded, float *sums);
+    void (*finish)(const hr_epilogue *epilogue);
+    /* Offers each token the logits of its sums, whose first row is `first_row`. */
+    void (*find_best)(const hr_epilogue *epilogue, size_t first_row, int32_t skip, hr_best *best);
+    void (*unpack_row)(const hr_packed *weight, size_t row, float *out);
+
+    /* Rows. An output may be the same row as an input. */
+
+    /* out = rms(x) * weight + addend, where the addend may be NULL. */
+    void (*norm)(const float *x, const float *weight, const float *addend, float epsilon, size_t width, float *out);
+    /* out = x - mean(x) */
+    void (*centre)(const float *x, size_t width, float *out);
+    /* out = exp((x - *maximum) / temperature). Gives the sum, which is NaN if x has NaN or +inf. */
+    double (*exponentiate)(const float *x, size_t width, float temperature, float *maximum, float *out);
+    /* out = x * factor */
+    void (*scale)(const float *x, float factor, size_t width, float *out);
+    void (*soft_cap)(float *x, float cap, size_t width);
+    /* `turns` holds the cosine of each value that turns, and then its sine, negated for the first of a pair. */
+    void (*rotate)(float *head, const float *turns, size_t pairs, bool neighbours);
+
+    /* Attention. */
+
+    void (*store_kv)(const hr_kv_shape *shape, const float *key, const float *value, size_t slot, uint8_t *head);
+    /* Attends to the page that starts at `start`, which some row sees. `scores` is scratch: [rows, page tokens]. */
+    void (*attend)(const hr_queries *queries, const uint8_t *head, size_t start, float *scores, hr_attended *span);
+    /* Folds a span into the total of those before it, which starts as -inf, 0 and zeros. */
+    void (*fold)(hr_attended *total, const hr_attended *span, size_t padded_size);
+
+    /* The plain read that speeds are held against. `bytes` is a multiple of 4096. */
+    uint32_t (*read)(const uint8_t *memory, size_t bytes, int pattern);
+} hr_cpu_kernels;
+
+enum { HR_READ_PATTERNS = 3 };
+
+extern const hr_cpu_kernels hr_scalar_kernels, hr_avx2_kernels, hr_avx512_kernels;
+
+#endif

@@ -1,0 +1,242 @@
+/* Products of a block type with activations rounded to 8 bits.
+ *
+ * Order: a block's sum is an exact integer, with the integer scales of a K type inside it. Then, block by block from
+ * the left, sum = fma(integer * d - minimums * dmin, the activations' scale, sum).
+ *
+ * One body serves every type. For one token it decodes the packed block in registers. For more, a chunk is first
+ * expanded to whole bytes, and each tile of TILE_PANELS panels by TILE_TOKENS tokens reads that. */
+
+enum { QUADS = HR_CHUNK / 4 };
+
+/* 8-bit codes overflow a narrow sum, so there they count as two planes of 4 bits, the upper with the offset. */
+HR_INLINE int planes_of(hr_type type)
+{
+    return NARROW_SUMS && type == HR_Q8_0 ? 2 : 1;
+}
+
+/* 16 products of a 4-bit code fit in 16 bits. */
+HR_INLINE bool has_short_sums(hr_type type)
+{
+    return SHORT_PRODUCTS && type == HR_Q4_K;
+}
+
+/* Columns in a partial sum: a group, or half of one where a whole would not fit. */
+HR_INLINE int run_of(hr_type type)
+{
+    return has_short_sums(type) || (NARROW_SUMS && type == HR_Q5_K) ? 16 : hr_layout_of(type).group;
+}
+
+/* A panel's chunk, decoded as far as the integers. */
+typedef struct expanded {
+    vi codes[1 + NARROW_SUMS][QUADS];
+    vi scales[HR_CHUNK / 16];
+    vi minimums[4];
+    vf factors[HR_CHUNK / 32]; /* d of each block, or d and dmin of a K type */
+} expanded;
+
+/* The weights of a tile: one packed block, or block `index` of each panel's expanded chunk. */
+typedef struct operand {
+    bool is_packed;
+    const uint8_t *block;
+    const expanded *panels;
+    int index;
+} operand;
+
+HR_INLINE vi codes_of(hr_type type, operand w, size_t panel, int plane, int quad)
+{
+    if (!w.is_packed)
+        return w.panels[panel].codes[plane][w.index * 8 + quad];
+    const vi codes = block_codes(type, w.block, quad);
+    return planes_of(type) == 1 ? codes : byte_field(codes, 4 - 4 * plane, 4, 0);
+}
+
+HR_INLINE vi scale_of(hr_type type, operand w, size_t panel, int group)
+{
+    if (!w.is_packed)
+        return w.panels[panel].scales[group];
+    return vi_scale(block_scales(type, w.block, group / 4, false), group % 4, has_signed_scales(type));
+}
+
+/* Pairs 0 to 3 hold the minimums of groups (0, 2), (1, 3), (4, 6) and (5, 7). */
+HR_INLINE vi minimums_of(hr_type type, operand w, size_t panel, int pair)
+{
+    if (!w.is_packed)
+        return w.panels[panel].minimums[pair];
+    return vi_and(vi_right(block_scales(type, w.block, pair / 2, true), pair % 2 * 8), vi_set(0x00ff00ff));
+}
+
+HR_INLINE vf factor_of(operand w, size_t panel, int which)
+{
+    return w.is_packed ? block_half(w.block, which) : w.panels[panel].factors[w.index + which];
+}
+
+HR_INLINE void expand_block(hr_type type, const uint8_t *block, int index, expanded *out)
+{
+    const hr_layout layout = hr_layout_of(type);
+    const operand w = {.is_packed = true, .block = block};
+    UNROLLED
+    for (int group = 0; group < layout.values / 32; group++) {
+        UNROLLED
+        for (int i = 0; i < 8 * planes_of(type); i++)
+            out->codes[i / 8][(index + group) * 8 + i % 8] = codes_of(type, w, 0, i / 8, group * 8 + i % 8);
+        __asm__ volatile("" ::: "memory"); /* reading a word again costs less than keeping it for the next group */
+    }
+    for (int which = 0; which < layout.halves; which++)
+        out->factors[index + which] = factor_of(w, 0, which);
+    if (layout.values != HR_CHUNK)
+        return;
+    UNROLLED
+    for (int group = 0; group < HR_CHUNK / layout.group; group++)
+        out->scales[group] = scale_of(type, w, 0, group);
+    if (!layout.has_minimums)
+        return;
+    UNROLLED
+    for (int pair = 0; pair < 4; pair++)
+        out->minimums[pair] = minimums_of(type, w, 0, pair);
+}
+
+typedef vi int_tile[TILE_TOKENS][TILE_PANELS];
+
+// clang-format off
+#define FOR_TILE(t, p) UNROLLED for (size_t t = 0; (t) < tokens; (t)++) UNROLLED for (size_t p = 0; (p) < panels; (p)++)
+// clang-format on
+
+/* The partial sums of one run of one plane. */
+HR_INLINE void sum_run(hr_type type, size_t panels, size_t tokens, operand w, const hr_rounded *x, int run, int plane,
+                       int_tile partial)
+{
+    const int quads = run_of(type) / 4;
+    const bool has_offset = hr_layout_of(type).offset != 0 && plane == 0;
+    FOR_TILE (t, p)
+        partial[t][p] = vi_set(has_offset ? x[t].sums[w.index + run] : 0);
+    UNROLLED
+    for (int i = 0; i < quads; i++) {
+        vi codes[TILE_PANELS];
+        UNROLLED
+        for (size_t p = 0; p < panels; p++)
+            codes[p] = codes_of(type, w, p, plane, run * quads + i);
+        FOR_TILE (t, p)
+            partial[t][p] = vi_dot_bytes(partial[t][p], codes[p], x[t].codes + w.index * 32 + (run * quads + i) * 4);
+    }
+}
+
+HR_INLINE void add_run(hr_type type, size_t panels, size_t tokens, operand w, const hr_rounded *x, int run,
+                       int_tile whole)
+{
+    int_tile partial;
+    sum_run(type, panels, tokens, w, x, run, 0, partial);
+    FOR_TILE (t, p) {
+        const vi scale = scale_of(type, w, p, run * run_of(type) / hr_layout_of(type).group);
+        whole[t][p] = vi_add_scaled(whole[t][p], partial[t][p], scale, has_short_sums(type));
+    }
+}
+
+/* The integer sums of a block of a K type. */
+HR_INLINE void sum_wide_block(hr_type type, size_t panels, size_t tokens, operand w, const hr_rounded *x,
+                              int_tile whole)
+{
+    const int runs = HR_CHUNK / run_of(type);
+    FOR_TILE (t, p)
+        whole[t][p] = vi_set(0);
+    if (w.is_packed) {
+        UNROLLED
+        for (int run = 0; run < runs; run++) {
+            prefetch_ahead(w.block, hr_panel_block_bytes(type), (size_t)run, (size_t)runs);
+            add_run(type, panels, tokens, w, x, run, whole);
+            if ((run + 1) * run_of(type) % 32 == 0)
+                __asm__ volatile("" ::: "memory"); /* as in expand_block */
+        }
+    } else {
+        for (int run = 0; run < runs; run++)
+            add_run(type, panels, tokens, w, x, run, whole);
+    }
+}
+
+/* The integer sums of a block of 32. */
+HR_INLINE void sum_small_block(hr_type type, size_t panels, size_t tokens, operand w, const hr_rounded *x,
+                               int_tile whole)
+{
+    int_tile partial;
+    if (w.is_packed)
+        prefetch_ahead(w.block, hr_panel_block_bytes(type), 0, 1);
+    sum_run(type, panels, tokens, w, x, 0, 0, partial);
+    if (planes_of(type) == 1) {
+        FOR_TILE (t, p)
+            whole[t][p] = vi_total(partial[t][p]);
+        return;
+    }
+    FOR_TILE (t, p)
+        whole[t][p] = vi_add_scaled(vi_set(0), partial[t][p], vi_scale(vi_set(16), 0, false), false);
+    __asm__ volatile("" ::: "memory"); /* as in expand_block */
+    sum_run(type, panels, tokens, w, x, 0, 1, partial);
+    FOR_TILE (t, p)
+        whole[t][p] = vi_add_scaled(whole[t][p], partial[t][p], vi_scale(vi_set(1), 0, false), false);
+}
+
+HR_INLINE void multiply_block(hr_type type, size_t panels, size_t tokens, operand w, const hr_rounded *x, float *sums)
+{
+    int_tile whole;
+    if (hr_layout_of(type).values == HR_CHUNK)
+        sum_wide_block(type, panels, tokens, w, x, whole);
+    else
+        sum_small_block(type, panels, tokens, w, x, whole);
+    FOR_TILE (t, p) {
+        vf value = vf_mul(vf_from_int(whole[t][p]), factor_of(w, p, 0));
+        if (hr_layout_of(type).has_minimums) {
+            vi minimums = vi_set(0);
+            UNROLLED
+            for (int pair = 0; pair < 4; pair++)
+                minimums = vi_dot_shorts(minimums, minimums_of(type, w, p, pair), x[t].sums[pair]);
+            value = vf_fma(vf_from_int(minimums), factor_of(w, p, 1), value);
+        }
+        float *sum = sums + t * HR_STRIP_ROWS + p * HR_LANES;
+        vf_store(sum, vf_fma(value, vf_set(x[t].scales[w.index]), vf_load(sum)));
+    }
+}
+
+HR_INLINE void multiply_one_rounded(hr_type type, const hr_packed *weight, size_t strip, const hr_rounded *x,
+                                    float *sums)
+{
+    const size_t per_chunk = HR_CHUNK / (size_t)hr_layout_of(type).values;
+    const size_t blocks = hr_ceil_div(weight->columns, (size_t)hr_layout_of(type).values);
+    const uint8_t *block = weight->data + strip * weight->strip_bytes;
+    for (size_t b = 0; b < blocks; b++) {
+#pragma GCC unroll 1
+        for (size_t panel = 0; panel < HR_STRIP_PANELS; panel++, block += hr_panel_block_bytes(type)) {
+            const operand w = {.is_packed = true, .block = block, .index = (int)(b % per_chunk)};
+            multiply_block(type, 1, 1, w, &x[b / per_chunk], sums + panel * HR_LANES);
+        }
+    }
+}
+
+/* Runs tiles of `size` tokens for as long as they fit, and gives the first token that is left. */
+HR_INLINE size_t byte_tiles(hr_type type, size_t size, size_t first, size_t tokens, const expanded *panels,
+                            size_t blocks, const hr_rounded *x, float *sums)
+{
+    for (; first + size <= tokens; first += size)
+        for (size_t b = 0; b < blocks; b++)
+            multiply_block(type, TILE_PANELS, size, (operand){.panels = panels, .index = (int)b}, x + first,
+                           sums + first * HR_STRIP_ROWS);
+    return first;
+}
+
+HR_INLINE void multiply_many_rounded(hr_type type, const hr_packed *weight, size_t strip, size_t chunk,
+                                     const hr_rounded *x, size_t tokens, float *sums)
+{
+    const size_t blocks = hr_layout_of(type).values == HR_CHUNK ? 1 : find_chunk(type, weight, strip, chunk, 0).blocks;
+    for (size_t panel = 0; panel < HR_STRIP_PANELS; panel += TILE_PANELS, sums += TILE_PANELS * HR_LANES) {
+        expanded panels[TILE_PANELS];
+#pragma GCC unroll 1
+        for (size_t p = 0; p < TILE_PANELS; p++) {
+            for (size_t b = 0; b < blocks; b++) {
+                const uint8_t *block = chunk_block(type, find_chunk(type, weight, strip, chunk, panel + p), b);
+                prefetch_next_chunk(type, block);
+                expand_block(type, block, (int)b, &panels[p]);
+            }
+        }
+        size_t done = byte_tiles(type, TILE_TOKENS, 0, tokens, panels, blocks, x, sums);
+        if (TILE_TOKENS > 2)
+            done = byte_tiles(type, 2, done, tokens, panels, blocks, x, sums);
+        byte_tiles(type, 1, done, tokens, panels, blocks, x, sums);
+    }
+}

@@ -1,0 +1,77 @@
+/* Rounding activations to 8 bits: code = round(x * 127 / the block's largest size), for each token alone. */
+
+/* Gives the block's scale. It is NaN or infinite if a value is, so that the fault shows in the product. */
+HR_INLINE float round_block(const float *x, size_t count, int8_t *codes)
+{
+    vi sizes = vi_set(0); /* as integers, the sizes keep their order and NaN is the largest */
+    for (size_t i = 0; i < count; i += HR_LANES)
+        sizes = vi_max(sizes, vi_and(vi_load(x + i), vi_set(0x7fffffff)));
+    const float largest = hr_bits_float(vi_max_lane(sizes));
+    const float lift = largest < 0x1p-100F ? 0x1p64F : 1; /* or the inverse would overflow */
+    const float inverse = largest > 0 ? 127 / (largest * lift) : 0;
+    for (size_t i = 0; i < count; i += HR_LANES) {
+        const vf lifted = vf_mul(vf_load(x + i), vf_set(lift));
+        vi_store_low_bytes(codes + i, vi_bits(vf_fma(lifted, vf_set(inverse), vf_set(rounder))));
+    }
+    return largest / 127;
+}
+
+/* Sums `count` codes in two halves: the first two of each four, and the last two. */
+HR_INLINE void sum_codes(const int8_t *codes, int count, int halves[2])
+{
+    uint64_t pairs = 0; /* four sums of 16 bits, of codes raised by 128 */
+    for (int i = 0; i < count; i += 8) {
+        uint64_t eight = 0;
+        memcpy(&eight, codes + i, sizeof eight);
+        eight ^= 0x8080808080808080ULL;
+        pairs += (eight & 0x00ff00ff00ff00ffULL) + (eight >> 8 & 0x00ff00ff00ff00ffULL);
+    }
+    pairs += pairs >> 32;
+    halves[0] = (int)(pairs & 0xffff) - 64 * count;
+    halves[1] = (int)(pairs >> 16 & 0xffff) - 64 * count;
+}
+
+HR_INLINE uint32_t two_shorts(int low, int high)
+{
+    return (uint16_t)low | (uint32_t)(uint16_t)high << 16;
+}
+
+HR_INLINE void round_typed(hr_type type, const float *x, hr_rounded *out)
+{
+    const hr_layout layout = hr_layout_of(type);
+    for (int b = 0; b < HR_CHUNK / layout.values; b++)
+        out->scales[b] = round_block(x + b * layout.values, (size_t)layout.values, out->codes + b * layout.values);
+    const int offset = planes_of(type) == 1 ? layout.offset : layout.offset / 16;
+    int totals[HR_CHUNK / 16];
+    for (int group = 0; group < HR_CHUNK / layout.group; group++) {
+        int halves[2];
+        sum_codes(out->codes + group * layout.group, layout.group, halves);
+        totals[group] = halves[0] + halves[1];
+        out->sums[group] =
+            NARROW_SUMS ? two_shorts(-offset * halves[0], -offset * halves[1]) : (uint32_t)(-offset * totals[group]);
+    }
+    for (int pair = 0; pair < (layout.has_minimums ? 4 : 0); pair++) { /* in the order of minimums_of, and negated */
+        const int group = pair / 2 * 4 + pair % 2;
+        out->sums[pair] = two_shorts(-totals[group], -totals[group + 2]);
+    }
+}
+
+static void round_chunk(hr_type type, const float *x, size_t count, hr_rounded *out)
+{
+    float padded[HR_CHUNK];
+    if (count < HR_CHUNK) {
+        memcpy(padded, x, count * sizeof *x);
+        memset(padded + count, 0, (HR_CHUNK - count) * sizeof *x);
+        x = padded;
+    }
+#define ROUND(type, ...)           \
+    case type:                     \
+        round_typed(type, x, out); \
+        break;
+    switch (type) {
+        HR_BLOCK_TYPES(ROUND)
+    default:
+        break;
+    }
+#undef ROUND
+}

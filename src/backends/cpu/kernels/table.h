@@ -1,0 +1,33 @@
+/* Every kernel, for the tier whose file includes this one. Each part uses those above it. */
+
+// clang-format off
+#include "backends/cpu/kernels/vector.h"
+#include "backends/cpu/kernels/decode.h"
+#include "backends/cpu/kernels/product_float.h"
+#include "backends/cpu/kernels/product_bytes.h"
+#include "backends/cpu/kernels/round.h"
+#include "backends/cpu/kernels/product.h"
+#include "backends/cpu/kernels/rows.h"
+#include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/read.h"
+// clang-format on
+
+const hr_cpu_kernels TIER_KERNELS = {
+    .name = TIER_NAME,
+    .round = round_chunk,
+    .multiply_one = multiply_one,
+    .multiply_many = multiply_many,
+    .finish = finish,
+    .find_best = find_best,
+    .unpack_row = unpack_row,
+    .norm = norm,
+    .centre = centre,
+    .exponentiate = exponentiate,
+    .scale = scale_row,
+    .soft_cap = soft_cap,
+    .rotate = rotate,
+    .store_kv = store_kv,
+    .attend = attend,
+    .fold = fold,
+    .read = read_memory,
+};

@@ -1,0 +1,92 @@
+/* What the kernels build from a tier's vectors: partial loads, exp, and the activations. */
+#include <math.h>
+
+enum {
+    CACHE_LINE = 64,
+    /* How far ahead of its reads a kernel asks for weights. The processor's own prefetch stops at each 4 KiB. */
+    PREFETCH_BYTES = 4096,
+};
+
+/* Adding this to a float below 2^22 rounds it to the nearest integer, which shows in the low bits of the sum. */
+static const float rounder = 0x1.8p23F;
+
+/* Asks for part `part` of `parts` of the `bytes` that lie PREFETCH_BYTES past `at`. */
+HR_INLINE void prefetch_ahead(const uint8_t *at, size_t bytes, size_t part, size_t parts)
+{
+    const size_t lines = hr_ceil_div(bytes, CACHE_LINE);
+    UNROLLED
+    for (size_t line = lines * part / parts; line < lines * (part + 1) / parts; line++)
+        __builtin_prefetch(at + PREFETCH_BYTES + line * CACHE_LINE, 0, 3);
+}
+
+/* Loads up to `count` floats, and fills the other lanes. */
+HR_INLINE vf vf_load_some(const float *from, size_t count, float fill)
+{
+    if (__builtin_expect(count >= HR_LANES, 1))
+        return vf_load(from);
+    float lanes[HR_LANES];
+    vf_store(lanes, vf_set(fill));
+    for (size_t i = 0; i < count; i++)
+        lanes[i] = from[i];
+    return vf_load(lanes);
+}
+
+HR_INLINE void vf_store_some(float *to, size_t count, vf a)
+{
+    if (__builtin_expect(count >= HR_LANES, 1)) {
+        vf_store(to, a);
+        return;
+    }
+    float lanes[HR_LANES];
+    vf_store(lanes, a);
+    for (size_t i = 0; i < count; i++)
+        to[i] = lanes[i];
+}
+
+/* e^x within 2 ulp. It is 0 below -87, where floats turn subnormal and slow, and stays e^88 above 88. NaN stays. */
+HR_INLINE vf vf_exp(vf x)
+{
+    static const float taylor[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1, 1};
+    const vf clamped = vf_min(vf_set(88), vf_max(vf_set(-87), x));
+    /* x = n ln 2 + r. With the exponent's bias added too, the low bits of `shifted` are the exponent of 2^n. */
+    const vf shifted = vf_fma(clamped, vf_set(1.44269504F), vf_set(rounder + 127));
+    const vf n = vf_sub(shifted, vf_set(rounder + 127));
+    const vf r = vf_fma(n, vf_set(-1.42860682e-6F), vf_fma(n, vf_set(-0x1.62e4p-1F), clamped));
+    vf series = vf_set(1.0F / 5040);
+    UNROLLED
+    for (size_t i = 0; i < HR_COUNT(taylor); i++)
+        series = vf_fma(series, r, vf_set(taylor[i]));
+    return vf_if_less(x, vf_set(-87), vf_set(0), vf_mul(series, vf_from_bits(vi_left(vi_bits(shifted), 23))));
+}
+
+/* x / (1 + e^exponent) */
+HR_INLINE vf vf_gate(vf x, vf exponent)
+{
+    return vf_if_less(vf_set(88), exponent, vf_mul(x, vf_set(0)), vf_div(x, vf_add(vf_set(1), vf_exp(exponent))));
+}
+
+HR_INLINE vf vf_activate(vf x, hr_activation activation)
+{
+    switch (activation) {
+    case HR_SILU:
+        return vf_gate(x, vf_sub(vf_set(0), x));
+    case HR_GELU_TANH: /* (1 + tanh u) / 2 = 1 / (1 + e^-2u), with u = sqrt(2 / pi) (x + 0.044715 x^3) */
+        return vf_gate(x, vf_mul(x, vf_fma(vf_mul(x, x), vf_set(-0.0713548163F), vf_set(-1.59576912F))));
+    case HR_IDENTITY:
+        break;
+    }
+    return x;
+}
+
+/* Near 0 the form with exp cancels, so the series serves there. */
+HR_INLINE vf vf_tanh(vf x)
+{
+    static const float taylor[] = {-17.0F / 315, 2.0F / 15, -1.0F / 3, 1};
+    const vf square = vf_mul(x, x);
+    vf series = vf_set(62.0F / 2835);
+    UNROLLED
+    for (size_t i = 0; i < HR_COUNT(taylor); i++)
+        series = vf_fma(series, square, vf_set(taylor[i]));
+    const vf far = vf_sub(vf_set(1), vf_div(vf_set(2), vf_add(vf_exp(vf_add(x, x)), vf_set(1))));
+    return vf_if_less(square, vf_set(0.09F), vf_mul(series, x), far);
+}

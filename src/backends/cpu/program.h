@@ -1,0 +1,66 @@
+/* A plan made ready on the CPU. program.c builds it, step.c runs it, and attention.c has its attention. */
+#ifndef HR_BACKENDS_CPU_PROGRAM_H
+#define HR_BACKENDS_CPU_PROGRAM_H
+
+#include "backends/cpu/product.h"
+#include "plan/host.h"
+
+/* Where a token of the step belongs. */
+typedef struct hr_place {
+    const hr_run *run;
+    size_t position;
+} hr_place;
+
+struct hr_program {
+    hr_cpu *cpu;
+    const hr_plan *plan;
+    hr_program_options options;
+
+    hr_scratch weights;
+    hr_packed *packed; /* for each matrix; one with no strips is a table, whose rows are read where they lie */
+
+    hr_host_pages pages[HR_MAX_KV_GROUPS];
+    size_t *cache_offsets; /* for each cache, in a page of its group */
+
+    hr_scratch activations; /* holds the arrays below, each with `batch` rows */
+    float **slots;
+    float *keys, *values; /* on their way to the cache */
+    float *spare;         /* as wide as the learned positions, if there are any */
+    float **turns;        /* for each rotation, a row for each token as the rotate kernel takes it */
+    hr_place *places;
+
+    struct hr_attention *attention;
+    hr_arena arena;
+};
+
+hr_status hr_cpu_program_create(hr_device *device, const hr_plan *plan, const hr_program_options *options,
+                                hr_program **program, hr_error *error);
+void hr_cpu_program_destroy(hr_program *program);
+hr_status hr_cpu_program_reserve(hr_program *program, size_t group, size_t count, hr_error *error);
+hr_status hr_cpu_program_copy_page(hr_program *program, size_t group, int32_t to, int32_t from, hr_error *error);
+hr_status hr_cpu_program_step(hr_program *program, const hr_step *step, hr_error *error);
+
+/* The products of an operation over `tokens` rows. `count` is 0 if it has none. */
+hr_terms hr_cpu_terms_of(const hr_program *program, const hr_op *op, size_t tokens);
+
+static inline hr_kv_shape hr_cpu_kv_shape(const hr_program *program, int32_t cache)
+{
+    const size_t size = program->plan->caches[cache].head_size;
+    return (hr_kv_shape){size, hr_round_up(size, HR_LANES), program->options.precision == HR_FAST};
+}
+
+/* One KV head's part of the page that holds `position`. */
+static inline uint8_t *hr_cpu_kv_head(const hr_program *program, int32_t cache, size_t head, const hr_run *run,
+                                      size_t position)
+{
+    const size_t group = program->plan->caches[cache].group;
+    const hr_kv_shape shape = hr_cpu_kv_shape(program, cache);
+    return program->pages[group].pages[run->pages[group][position / HR_PAGE_TOKENS]] + program->cache_offsets[cache] +
+           head * hr_kv_head_bytes(&shape);
+}
+
+hr_status hr_cpu_attention_create(hr_program *program, hr_error *error);
+void hr_cpu_attention_destroy(hr_program *program);
+void hr_cpu_attention(const hr_program *program, const hr_attention_op *op, const hr_step *step);
+
+#endif

@@ -1,0 +1,280 @@
+/* Running a plan's operations for one step on the CPU. */
+#include <math.h>
+
+#include "backends/cpu/operators.h"
+#include "backends/cpu/program.h"
+
+typedef struct running {
+    const hr_program *program;
+    const hr_step *step;
+    const hr_op *op;
+    size_t tokens; /* rows in each slot: the step's tokens, and after the select its outputs */
+} running;
+
+static const float *vector_of(const hr_program *program, hr_vector_id id)
+{
+    return id == HR_NONE ? NULL : program->plan->vectors[id].values;
+}
+
+static size_t width_of(const hr_program *program, hr_slot slot)
+{
+    return program->plan->slot_widths[slot];
+}
+
+static float *row_of(const hr_program *program, hr_slot slot, size_t token)
+{
+    return program->slots[slot] + token * width_of(program, slot);
+}
+
+static hr_term project(const hr_program *program, hr_projection projection, float *out)
+{
+    return (hr_term){.weight = &program->packed[projection.weight],
+                     .alpha = 1,
+                     .bias = vector_of(program, projection.bias),
+                     .out = out};
+}
+
+hr_terms hr_cpu_terms_of(const hr_program *program, const hr_op *op, size_t tokens)
+{
+    hr_terms t = {.tokens = tokens, .precision = program->options.precision, .count = 1, .skip = HR_NO_INDEX};
+    float *const *slots = program->slots;
+    switch (op->kind) {
+    case HR_OP_MATMUL:
+        t.x = slots[op->matmul.in];
+        t.terms[0] = project(program, op->matmul.projection, slots[op->matmul.out]);
+        t.terms[0].activation = op->matmul.activation;
+        t.terms[0].accumulate = op->matmul.accumulate;
+        break;
+    case HR_OP_GATED_MATMUL:
+        t.x = slots[op->gated_matmul.in];
+        t.terms[0] = project(program, (hr_projection){op->gated_matmul.gate, HR_NONE}, slots[op->gated_matmul.out]);
+        t.terms[0].activation = op->gated_matmul.activation;
+        t.terms[0].factor = &program->packed[op->gated_matmul.up];
+        break;
+    case HR_OP_QKV:
+        t.x = slots[op->qkv.in];
+        t.terms[0] = project(program, op->qkv.q, slots[op->qkv.out]);
+        t.terms[1] = project(program, op->qkv.k, program->keys);
+        t.terms[2] = project(program, op->qkv.v, program->values);
+        t.count = 3;
+        break;
+    case HR_OP_HEAD:
+        t.x = slots[op->head.in];
+        t.terms[0] = project(program, (hr_projection){op->head.weight, HR_NONE}, NULL);
+        break;
+    default:
+        t.count = 0;
+    }
+    return t;
+}
+
+static void multiply(const running *r)
+{
+    const hr_terms terms = hr_cpu_terms_of(r->program, r->op, r->tokens);
+    hr_cpu_multiply(r->program->cpu, &terms);
+}
+
+static void find_turns(const void *job, size_t token)
+{
+    const hr_program *program = job;
+    for (size_t i = 0; i < program->plan->rotation_count; i++) {
+        const hr_rotation *rotation = &program->plan->rotations[i];
+        float *cosines = program->turns[i] + token * 4 * rotation->pairs;
+        float *sines = cosines + 2 * rotation->pairs;
+        for (size_t pair = 0; pair < rotation->pairs; pair++) {
+            const double angle = (float)program->places[token].position * rotation->frequencies[pair];
+            const size_t first = rotation->neighbours ? 2 * pair : pair;
+            const size_t second = rotation->neighbours ? first + 1 : pair + rotation->pairs;
+            cosines[first] = cosines[second] = (float)cos(angle);
+            sines[second] = (float)sin(angle);
+            sines[first] = -sines[second];
+        }
+    }
+}
+
+static void place_tokens(const hr_program *program, const hr_step *step)
+{
+    enum { TURNS_COST = 4096 }; /* a token's sines take about as long as a norm of this many values */
+    hr_place *place = program->places;
+    for (const hr_run *run = step->runs; run < step->runs + step->run_count; run++)
+        for (size_t i = 0; i < run->count; i++)
+            *place++ = (hr_place){run, run->position + i};
+    hr_cpu_for_rows(program->cpu, step->token_count, TURNS_COST, find_turns, program);
+}
+
+static void read_row(const hr_program *program, hr_matrix_id matrix, size_t row, float *out)
+{
+    if (program->packed[matrix].strips != 0)
+        program->cpu->kernels->unpack_row(&program->packed[matrix], row, out);
+    else
+        hr_matrix_decode_row(&program->plan->matrices[matrix], row, out);
+}
+
+static void embed_token(const void *job, size_t token)
+{
+    const running *r = job;
+    const hr_program *program = r->program;
+    const hr_embed_op *op = &r->op->embed;
+    const size_t width = width_of(program, op->out);
+    float *out = row_of(program, op->out, token);
+    read_row(program, op->table, (size_t)r->step->tokens[token], out);
+    program->cpu->kernels->scale(out, op->scale, width, out);
+    if (op->positions == HR_NONE)
+        return;
+    float *position = program->spare + token * width;
+    read_row(program, op->positions, program->places[token].position, position);
+    for (size_t i = 0; i < width; i++)
+        out[i] += position[i];
+}
+
+static void norm_token(const void *job, size_t token)
+{
+    const running *r = job;
+    const hr_program *program = r->program;
+    const hr_norm_op *op = &r->op->norm;
+    const size_t width = width_of(program, op->out);
+    const float *in = row_of(program, op->in, token);
+    float *out = row_of(program, op->out, token);
+    if (op->centred)
+        program->cpu->kernels->centre(in, width, out);
+    program->cpu->kernels->norm(op->centred ? out : in, vector_of(program, op->weight), vector_of(program, op->bias),
+                                op->epsilon, width, out);
+}
+
+static void norm_pair(const running *r)
+{
+    const hr_program *program = r->program;
+    const hr_norm_pair_op *op = &r->op->norm_pair;
+    hr_cpu_norm_pair_rows(&(hr_norm_pair_rows){
+        .cpu = program->cpu,
+        .rows = r->tokens,
+        .width = width_of(program, op->out),
+        .x = program->slots[op->in],
+        .residual = program->slots[op->residual],
+        .w1 = vector_of(program, op->post_weight),
+        .w2 = vector_of(program, op->pre_weight),
+        .post = program->slots[op->residual],
+        .pre = program->slots[op->out],
+        .epsilon = op->epsilon,
+    });
+}
+
+static void finish_head(const running *r, float *head, hr_vector_id norm, size_t token)
+{
+    const hr_program *program = r->program;
+    const hr_qkv_op *op = &r->op->qkv;
+    if (norm != HR_NONE)
+        program->cpu->kernels->norm(head, vector_of(program, norm), NULL, op->epsilon,
+                                    program->plan->caches[op->cache].head_size, head);
+    if (op->rotation != HR_NONE) {
+        const hr_rotation *rotation = &program->plan->rotations[op->rotation];
+        program->cpu->kernels->rotate(head, program->turns[op->rotation] + token * 4 * rotation->pairs, rotation->pairs,
+                                      rotation->neighbours);
+    }
+}
+
+/* Norms, rotates and stores one KV head, and its queries, for the 16 tokens whose keys share cache lines. */
+static void finish_qkv(void *argument, size_t index, size_t thread)
+{
+    (void)thread;
+    const running *r = argument;
+    const hr_program *program = r->program;
+    const hr_qkv_op *op = &r->op->qkv;
+    const size_t kv_heads = program->plan->caches[op->cache].kv_heads;
+    const hr_kv_shape shape = hr_cpu_kv_shape(program, op->cache);
+    const size_t query_width = width_of(program, op->out) / kv_heads;
+    const size_t blocks = hr_ceil_div(r->tokens, HR_LANES);
+    const size_t head = index / blocks;
+    const size_t first = index % blocks * HR_LANES;
+    for (size_t token = first; token < hr_min(r->tokens, first + HR_LANES); token++) {
+        for (size_t at = 0; at < query_width; at += shape.head_size)
+            finish_head(r, row_of(program, op->out, token) + head * query_width + at, op->q_norm, token);
+        const size_t at = (token * kv_heads + head) * shape.head_size;
+        const hr_place place = program->places[token];
+        finish_head(r, program->keys + at, op->k_norm, token);
+        program->cpu->kernels->store_kv(&shape, program->keys + at, program->values + at,
+                                        place.position % HR_PAGE_TOKENS,
+                                        hr_cpu_kv_head(program, op->cache, head, place.run, place.position));
+    }
+}
+
+static void select_outputs(running *r)
+{
+    for (size_t i = 0; i < HR_COUNT(r->op->select.slots); i++) {
+        const hr_slot slot = r->op->select.slots[i];
+        for (size_t row = 0; slot != HR_NONE && row < r->step->output_count; row++)
+            if ((size_t)r->step->outputs[row] != row)
+                memcpy(row_of(r->program, slot, row), row_of(r->program, slot, (size_t)r->step->outputs[row]),
+                       width_of(r->program, slot) * sizeof(float));
+    }
+    r->tokens = r->step->output_count;
+}
+
+static void store_best(const void *user, size_t token, hr_best best)
+{
+    const hr_step *step = user;
+    step->best[token] = best.saw_nan || isinf(best.value) ? HR_NO_INDEX : best.index;
+}
+
+static void cap_token(const void *job, size_t token)
+{
+    const running *r = job;
+    const size_t vocabulary = r->program->plan->vocabulary;
+    r->program->cpu->kernels->soft_cap(r->step->logits + token * vocabulary, r->op->head.soft_cap, vocabulary);
+}
+
+static void head(const running *r)
+{
+    hr_terms terms = hr_cpu_terms_of(r->program, r->op, r->tokens);
+    terms.terms[0].out = r->step->logits;
+    terms.report_best = store_best;
+    terms.user = r->step;
+    hr_cpu_multiply(r->program->cpu, &terms);
+    if (r->step->logits != NULL && r->op->head.soft_cap > 0)
+        hr_cpu_for_rows(r->program->cpu, r->tokens, r->program->plan->vocabulary, cap_token, r);
+}
+
+static void run_op(running *r)
+{
+    const hr_program *program = r->program;
+    const hr_op *op = r->op;
+    switch (op->kind) {
+    case HR_OP_EMBED: /* a row of a packed table costs the decoding of its whole panel */
+        hr_cpu_for_rows(program->cpu, r->tokens, HR_LANES * width_of(program, op->embed.out), embed_token, r);
+        break;
+    case HR_OP_NORM:
+        hr_cpu_for_rows(program->cpu, r->tokens, width_of(program, op->norm.out), norm_token, r);
+        break;
+    case HR_OP_NORM_PAIR:
+        norm_pair(r);
+        break;
+    case HR_OP_MATMUL:
+    case HR_OP_GATED_MATMUL:
+        multiply(r);
+        break;
+    case HR_OP_QKV:
+        multiply(r);
+        hr_pool_run(program->cpu->pool, finish_qkv, r,
+                    hr_ceil_div(r->tokens, HR_LANES) * program->plan->caches[op->qkv.cache].kv_heads);
+        break;
+    case HR_OP_ATTENTION:
+        hr_cpu_attention(program, &op->attention, r->step);
+        break;
+    case HR_OP_SELECT:
+        select_outputs(r);
+        break;
+    case HR_OP_HEAD:
+        head(r);
+        break;
+    }
+}
+
+hr_status hr_cpu_program_step(hr_program *program, const hr_step *step, hr_error *error)
+{
+    (void)error;
+    place_tokens(program, step);
+    running r = {program, step, program->plan->ops, step->token_count};
+    for (; r.op < program->plan->ops + program->plan->op_count && r.tokens != 0; r.op++)
+        run_op(&r);
+    return HR_OK;
+}

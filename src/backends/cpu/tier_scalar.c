@@ -1,0 +1,154 @@
+/* The portable tier: the vectors as plain C. This file is also the definition of each operation. */
+#include <math.h>
+
+#include "backends/cpu/kernels.h"
+
+#define TIER_KERNELS hr_scalar_kernels
+#define TIER_NAME "scalar"
+
+/* Each operation is a loop already, so copies of a kernel for each type and tile would only slow the build. */
+#define UNROLLED
+#undef HR_INLINE
+#define HR_INLINE static inline
+
+enum {
+    TILE_PANELS = 1, /* panels in a tile of a product */
+    TILE_TOKENS = 2, /* tokens in a tile of 8-bit sums */
+    FLOAT_TILE_TOKENS = 2,
+    ATTENTION_VECTORS = 6, /* vectors of sums that the registers hold */
+    NARROW_SUMS = 0,       /* a partial sum is two of 16 bits, not one of 32 */
+    SHORT_PRODUCTS = 0,    /* scaling a partial sum costs less if it fits in 16 bits */
+};
+
+typedef struct vf {
+    float lane[HR_LANES];
+} vf;
+
+typedef struct vi {
+    uint32_t lane[HR_LANES];
+} vi;
+
+/* Defines an operation by what it does in lane i. */
+#define LANEWISE(type, signature, value)   \
+    static inline type signature           \
+    {                                      \
+        type result;                       \
+        for (int i = 0; i < HR_LANES; i++) \
+            result.lane[i] = (value);      \
+        return result;                     \
+    }
+
+static inline uint32_t load_unsigned(const void *from, size_t index, size_t size)
+{
+    uint32_t value = 0;
+    memcpy(&value, (const uint8_t *)from + index * size, size);
+    return value;
+}
+
+static inline uint32_t dot_bytes(uint32_t codes, const int8_t *x)
+{
+    int sum = 0;
+    for (int b = 0; b < 4; b++)
+        sum += (int)(codes >> 8 * b & 0xff) * x[b];
+    return (uint32_t)sum;
+}
+
+static inline uint32_t dot_shorts(uint32_t a, uint32_t b)
+{
+    return (uint32_t)((int16_t)a * (int16_t)b + (int16_t)(a >> 16) * (int16_t)(b >> 16));
+}
+
+// clang-format off
+LANEWISE(vf, vf_set(float value), value)
+LANEWISE(vf, vf_load(const void *from), hr_bits_float(load_unsigned(from, i, 4)))
+LANEWISE(vf, vf_load_f16(const void *from), hr_f16_to_float((uint16_t)load_unsigned(from, i, 2)))
+LANEWISE(vf, vf_add(vf a, vf b), a.lane[i] + b.lane[i])
+LANEWISE(vf, vf_sub(vf a, vf b), a.lane[i] - b.lane[i])
+LANEWISE(vf, vf_mul(vf a, vf b), a.lane[i] * b.lane[i])
+LANEWISE(vf, vf_div(vf a, vf b), a.lane[i] / b.lane[i])
+LANEWISE(vf, vf_fma(vf a, vf b, vf c), fmaf(a.lane[i], b.lane[i], c.lane[i]))
+/* These two give b if either is NaN. */
+LANEWISE(vf, vf_max(vf a, vf b), a.lane[i] > b.lane[i] ? a.lane[i] : b.lane[i])
+LANEWISE(vf, vf_min(vf a, vf b), a.lane[i] < b.lane[i] ? a.lane[i] : b.lane[i])
+LANEWISE(vf, vf_if_less(vf a, vf b, vf yes, vf no), a.lane[i] < b.lane[i] ? yes.lane[i] : no.lane[i])
+LANEWISE(vf, vf_swap_pairs(vf a), a.lane[i ^ 1])
+LANEWISE(vf, vf_from_int(vi a), (float)(int32_t)a.lane[i])
+LANEWISE(vf, vf_from_bits(vi a), hr_bits_float(a.lane[i]))
+
+LANEWISE(vi, vi_set(uint32_t value), value)
+LANEWISE(vi, vi_load(const void *from), load_unsigned(from, i, 4))
+LANEWISE(vi, vi_bits(vf a), hr_float_bits(a.lane[i]))
+LANEWISE(vi, vi_and(vi a, vi b), a.lane[i] & b.lane[i])
+LANEWISE(vi, vi_or(vi a, vi b), a.lane[i] | b.lane[i])
+LANEWISE(vi, vi_max(vi a, vi b), a.lane[i] > b.lane[i] ? a.lane[i] : b.lane[i])
+LANEWISE(vi, vi_left(vi a, int bits), a.lane[i] << bits)
+LANEWISE(vi, vi_right(vi a, int bits), a.lane[i] >> bits)
+LANEWISE(vi, vi_right_signed(vi a, int bits), (uint32_t)((int32_t)a.lane[i] >> bits))
+
+/* partial + each lane's four unsigned codes . the four signed bytes at x. The form of a partial sum is the tier's. */
+LANEWISE(vi, vi_dot_bytes(vi partial, vi codes, const int8_t *x), partial.lane[i] + dot_bytes(codes.lane[i], x))
+/* A partial sum as an integer. */
+LANEWISE(vi, vi_total(vi partial), partial.lane[i])
+/* Byte `index` of each lane, in the form that vi_add_scaled takes. */
+LANEWISE(vi, vi_scale(vi a, int index, bool is_signed),
+         is_signed ? (uint32_t)(int8_t)(a.lane[i] >> 8 * index) : a.lane[i] >> 8 * index & 0xff)
+/* sum + partial * scale. `is_short` promises that both fit in 16 bits, and that the scale is not negative. */
+LANEWISE(vi, vi_add_scaled(vi sum, vi partial, vi scale, bool is_short),
+         ((void)is_short, sum.lane[i] + partial.lane[i] * scale.lane[i]))
+/* sum + each lane's two signed 16-bit values . those of `pair` */
+LANEWISE(vi, vi_dot_shorts(vi sum, vi a, uint32_t pair), sum.lane[i] + dot_shorts(a.lane[i], pair))
+// clang-format on
+
+static inline void vf_store(void *to, vf a)
+{
+    memcpy(to, a.lane, sizeof a.lane);
+}
+
+static inline void vf_store_f16(void *to, vf a)
+{
+    for (size_t i = 0; i < HR_LANES; i++) {
+        const uint16_t half = hr_float_to_f16(a.lane[i]);
+        memcpy((uint8_t *)to + 2 * i, &half, 2);
+    }
+}
+
+static inline void vi_store_low_bytes(int8_t *to, vi a)
+{
+    for (int i = 0; i < HR_LANES; i++)
+        to[i] = (int8_t)a.lane[i];
+}
+
+/* Adds the upper half of the lanes to the lower, until one is left. */
+static inline float vf_sum_lanes(vf a)
+{
+    for (int half = HR_LANES / 2; half > 0; half /= 2)
+        for (int i = 0; i < half; i++)
+            a.lane[i] += a.lane[i + half];
+    return a.lane[0];
+}
+
+/* No lane may be NaN. */
+static inline float vf_max_lane(vf a)
+{
+    for (int i = 1; i < HR_LANES; i++)
+        a.lane[0] = a.lane[i] > a.lane[0] ? a.lane[i] : a.lane[0];
+    return a.lane[0];
+}
+
+static inline uint32_t vi_max_lane(vi a)
+{
+    for (int i = 1; i < HR_LANES; i++)
+        a.lane[0] = a.lane[i] > a.lane[0] ? a.lane[i] : a.lane[0];
+    return a.lane[0];
+}
+
+/* Whether some lane of a is NaN or at least b's. */
+static inline bool vf_any_not_less(vf a, vf b)
+{
+    bool found = false;
+    for (int i = 0; i < HR_LANES; i++)
+        found |= !(a.lane[i] < b.lane[i]);
+    return found;
+}
+
+#include "backends/cpu/kernels/table.h"

@@ -1,0 +1,38 @@
+/* What the x86 tiers share: the last steps of a reduction over lanes, in the order that tier_scalar.c defines. */
+#ifndef HR_BACKENDS_CPU_X86_H
+#define HR_BACKENDS_CPU_X86_H
+
+#include <immintrin.h>
+
+#include "backends/cpu/kernels.h"
+
+HR_INLINE float sum_eight(__m256 eight)
+{
+    const __m128 four = _mm_add_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps(eight, 1));
+    const __m128 two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+    return _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
+}
+
+HR_INLINE float max_of_eight(__m256 eight)
+{
+    const __m128 four = _mm_max_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps(eight, 1));
+    const __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+    return _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)));
+}
+
+HR_INLINE uint32_t max_of_eight_ints(__m256i eight)
+{
+    const __m128i four = _mm_max_epu32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256(eight, 1));
+    const __m128i two = _mm_max_epu32(four, _mm_shuffle_epi32(four, 0x4e));
+    return (uint32_t)_mm_cvtsi128_si32(_mm_max_epu32(two, _mm_shuffle_epi32(two, 0xb1)));
+}
+
+/* Four bytes at any alignment. */
+HR_INLINE int load_four(const int8_t *from)
+{
+    int four = 0;
+    memcpy(&four, from, sizeof four);
+    return four;
+}
+
+#endif
