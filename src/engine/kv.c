@@ -199,8 +199,9 @@ static hr_status prepare_group(hr_kv *kv, size_t g, hr_kv_text *text, size_t cou
     hr_kv_group *group = &kv->groups[g];
     hr_page_table *table = &text->tables[g];
     const size_t end = pages_before(text->computed + count);
-    int32_t *partial = text->computed % HR_PAGE_TOKENS != 0 ? &table->pages[table->count - 1] : NULL;
-    const bool shared = partial != NULL && group->pages[*partial].references > 1;
+    /* The run starts in this page, which is in the table only if it is partly filled. */
+    int32_t *partial = &table->pages[text->computed / HR_PAGE_TOKENS];
+    const bool shared = text->computed % HR_PAGE_TOKENS != 0 && group->pages[*partial].references > 1;
     HR_TRY(stock_pages(kv, g, end - table->count + shared, error));
     if (shared) {
         HR_TRY(kv->backend->program_copy_page(kv->program, g, group->first_free, *partial, error));
