@@ -1,31 +1,226 @@
-/* Chat templates. Until the interpreter is in place, every call says that it is missing. */
+/* A model's chat templates: loading them, and rendering a request with the one that suits it. */
 #include "text/chat.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "text/chat_files.h"
+#include "text/chat_request.h"
+#include "text/jinja/text.h"
+
+struct hr_template {
+    hr_jinja variants[HR_CHAT_VARIANTS];
+    /* Why a variant cannot be used. A fault in the one for tools must not stop plain chat. */
+    hr_error faults[HR_CHAT_VARIANTS];
+    hr_json tokens;
+    hr_arena arena;
+};
+
+static bool found_any(const hr_chat_text found[HR_CHAT_VARIANTS])
+{
+    return found[HR_CHAT_DEFAULT].name || found[HR_CHAT_TOOL_USE].name;
+}
 
 bool hr_template_exists(const hr_source *source)
 {
-    (void)source;
-    return false;
+    hr_arena arena = {0};
+    hr_chat_text found[HR_CHAT_VARIANTS] = {0};
+    /* A template that cannot be read exists: loading it says what is wrong. */
+    const bool exists = hr_chat_find_templates(source, &arena, found, NULL) != HR_OK || found_any(found);
+    hr_arena_free(&arena);
+    return exists;
+}
+
+static hr_status load(const hr_source *source, const char *path, hr_template *chat, hr_error *error)
+{
+    hr_chat_text found[HR_CHAT_VARIANTS] = {0};
+    HR_TRY(path ? hr_chat_read_file(path, &chat->arena, &found[HR_CHAT_DEFAULT], error)
+                : hr_chat_find_templates(source, &chat->arena, found, error));
+    if (!found_any(found))
+        return hr_fail(error, HR_ERROR_UNSUPPORTED,
+                       "%s has no chat template; give one with --chat-template, or run it on plain text with --raw",
+                       source->path);
+    chat->tokens = (hr_json){.kind = HR_JSON_OBJECT};
+    if (source)
+        HR_TRY(hr_chat_find_tokens(source, &chat->arena, &chat->tokens, error));
+    const hr_chat_text *plain = &found[HR_CHAT_DEFAULT], *tools = &found[HR_CHAT_TOOL_USE];
+    if (tools->name)
+        (void)hr_jinja_parse(tools->text, tools->length, tools->name, &chat->variants[HR_CHAT_TOOL_USE],
+                             &chat->faults[HR_CHAT_TOOL_USE]);
+    if (plain->name)
+        return hr_jinja_parse(plain->text, plain->length, plain->name, &chat->variants[HR_CHAT_DEFAULT], error);
+    hr_error_set(&chat->faults[HR_CHAT_DEFAULT], HR_ERROR_UNSUPPORTED,
+                 "%s is only for requests with tools, and the model has no default; give one with --chat-template",
+                 tools->name);
+    return HR_OK;
 }
 
 hr_status hr_template_load(const hr_source *source, const char *path, hr_template **chat, hr_error *error)
 {
-    (void)source, (void)path, (void)chat;
-    return hr_fail(error, HR_ERROR_UNSUPPORTED, "this build has no chat templates");
+    *chat = NULL;
+    if (!source && !path)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "a chat template needs a model or a file");
+    hr_template *loaded = calloc(1, sizeof *loaded);
+    if (!loaded)
+        return hr_fail_memory(error);
+    const hr_status status = load(source, path, loaded, error);
+    if (status == HR_OK)
+        *chat = loaded;
+    else
+        hr_template_free(loaded);
+    return status;
 }
 
 void hr_template_free(hr_template *chat)
 {
-    (void)chat;
+    if (!chat)
+        return;
+    for (size_t variant = 0; variant < HR_CHAT_VARIANTS; variant++)
+        hr_jinja_free(&chat->variants[variant]);
+    hr_arena_free(&chat->arena);
+    free(chat);
+}
+
+/* Whether a template reads content as a list of parts shows only in what it renders, so we try it on a short
+ * conversation in which one role has two parts. */
+
+#define USER "{\"role\":\"user\",\"content\":\"a\"}"
+#define CALL                                                                                                \
+    "{\"role\":\"assistant\",\"content\":\"\",\"tool_calls\":[{\"id\":\"call00001\",\"type\":\"function\"," \
+    "\"function\":{\"name\":\"f\",\"arguments\":{}}}]}"
+#define FIRST "FIRST_PROBE"
+#define SECOND "SECOND_PROBE"
+#define UNREAD "UNREAD_PROBE" /* in a field that shows only if the list is dumped whole */
+
+static const struct probe {
+    const char *role, *before, *fields, *after;
+} probes[] = {
+    {"system", "", "", "," USER},
+    {"developer", "", "", "," USER},
+    {"user", "", "", ""},
+    {"assistant", USER ",", "", "," USER},
+    {"tool", USER "," CALL ",", "\"tool_call_id\":\"call00001\",\"name\":\"f\",", ""},
+};
+
+typedef struct rendering {
+    hr_chat_request request; /* first, so that takes_parts can find the rest */
+    const hr_jinja *jinja;
+    unsigned probed, taken; /* a bit for each of `probes` */
+} rendering;
+
+static bool always(hr_chat_request *request, const char *role)
+{
+    (void)request, (void)role;
+    return true;
+}
+
+static void free_rendered(hr_rendered *rendered)
+{
+    hr_bytes_free(&rendered->text);
+    hr_bytes_free(&rendered->literal);
+}
+
+static bool passes_probe(const rendering *job, const struct probe *probe)
+{
+    char text[800];
+    const int length = snprintf(text, sizeof text,
+                                "{\"messages\":[%s{\"role\":\"%s\",%s\"content\":[{\"type\":\"text\",\"text\":\"" FIRST
+                                "\",\"x\":\"" UNREAD "\"},{\"type\":\"text\",\"text\":\"" SECOND "\"}]}%s]}",
+                                probe->before, probe->role, probe->fields, probe->after);
+    hr_chat_request request = {.tokens = job->request.tokens, .takes_parts = always};
+    hr_rendered out = {0};
+    const hr_json *body;
+    bool passes = false;
+    if (hr_json_parse(&request.arena, text, (size_t)length, "probe", &body, NULL) == HR_OK) {
+        /* The template may need the request's other fields, such as its tools. The last "messages" counts. */
+        const hr_json *original = job->request.body;
+        hr_json_member *members = hr_arena_alloc(&request.arena, (size_t)original->count + 1, sizeof *members);
+        if (members) {
+            memcpy(members, original->members, original->count * sizeof *members);
+            members[original->count] = body->members[0];
+            request.body = &(hr_json){.kind = HR_JSON_OBJECT, .count = original->count + 1, .members = members};
+            passes = hr_jinja_render(job->jinja, hr_chat_variables, &request, &out.text, &out.literal, NULL) == HR_OK &&
+                     strstr(out.text.data, FIRST) && strstr(out.text.data, SECOND) && !strstr(out.text.data, UNREAD);
+        }
+    }
+    free_rendered(&out);
+    hr_arena_free(&request.arena);
+    return passes;
+}
+
+static bool takes_parts(hr_chat_request *request, const char *role)
+{
+    rendering *job = (rendering *)request;
+    for (unsigned i = 0; i < sizeof probes / sizeof *probes; i++) {
+        if (strcmp(probes[i].role, role) != 0)
+            continue;
+        if (!(job->probed >> i & 1))
+            job->taken |= (unsigned)passes_probe(job, &probes[i]) << i;
+        job->probed |= 1U << i;
+        return job->taken >> i & 1;
+    }
+    return false;
+}
+
+/* Cuts the prompt where the last message's text ends. A template that trims the message takes the space of the mark,
+ * and would have taken the message's own trailing space too. */
+static void cut_at_mark(jinja_run *run, void *data)
+{
+    hr_rendered *out = data;
+    const jinja_value text = hr_jinja_string(out->text.data, out->text.length, false),
+                      mark = hr_jinja_word(HR_CHAT_END_MARK);
+    size_t end = hr_jinja_find_last(run, text, hr_jinja_strip(run, mark, hr_jinja_none(), JINJA_RIGHT), text.count);
+    if (end == JINJA_NOT_FOUND)
+        hr_jinja_fail(run,
+                      "the request sets continue_final_message, but the template drops or changes the last message");
+    if (hr_jinja_find(run, text, mark, end) != end)
+        end = hr_jinja_strip(run, hr_jinja_part(run, text, 0, end), hr_jinja_none(), JINJA_RIGHT).count;
+    hr_bytes_truncate(&out->text, end);
+    hr_bytes_truncate(&out->literal, end);
+}
+
+static size_t choose_variant(const hr_template *chat, const hr_json *request)
+{
+    const hr_json *tools = hr_json_get(request, "tools");
+    const bool exists = chat->variants[HR_CHAT_TOOL_USE].name || chat->faults[HR_CHAT_TOOL_USE].status != HR_OK;
+    return exists && hr_json_is(tools, HR_JSON_ARRAY) && tools->count ? HR_CHAT_TOOL_USE : HR_CHAT_DEFAULT;
 }
 
 hr_status hr_template_render(const hr_template *chat, const hr_json *request, hr_rendered *out, hr_error *error)
 {
-    (void)chat, (void)request, (void)out;
-    return hr_fail(error, HR_ERROR_UNSUPPORTED, "this build has no chat templates");
+    const size_t variant = choose_variant(chat, request);
+    if (chat->faults[variant].status != HR_OK)
+        return hr_fail(error, chat->faults[variant].status, "%s", chat->faults[variant].message);
+    rendering job = {{request, &chat->tokens, takes_parts}, &chat->variants[variant]};
+    hr_error first;
+    hr_status status = hr_jinja_render(job.jinja, hr_chat_variables, &job.request, &out->text, &out->literal, &first);
+    /* Only a request that fails as it stands is mended, so whatever transformers can render is rendered alike. */
+    for (unsigned mend = 1; status == HR_ERROR_FORMAT && mend <= job.request.mendable; mend++) {
+        job.request.mend = mend;
+        if (!(mend & ~job.request.mendable) &&
+            hr_jinja_render(job.jinja, hr_chat_variables, &job.request, &out->text, &out->literal, NULL) == HR_OK)
+            status = HR_OK;
+    }
+    hr_arena_free(&job.request.arena);
+    if (status != HR_OK)
+        return hr_fail(error, status, "%s", first.message);
+    jinja_run run = {0};
+    return job.request.continues ? hr_jinja_protect(&run, cut_at_mark, out, error) : HR_OK;
 }
 
 hr_status hr_template_export(const hr_source *source, hr_gguf_metadata *metadata, hr_error *error)
 {
-    (void)source, (void)metadata, (void)error;
-    return HR_OK;
+    hr_arena arena = {0};
+    hr_chat_text found[HR_CHAT_VARIANTS] = {0};
+    const hr_status status = hr_chat_find_templates(source, &arena, found, error);
+    for (size_t variant = 0; status == HR_OK && variant < HR_CHAT_VARIANTS; variant++)
+        if (found[variant].name)
+            hr_gguf_put_string(metadata, hr_chat_gguf_key(variant), found[variant].text, found[variant].length);
+    if (status == HR_OK && found[HR_CHAT_TOOL_USE].name) {
+        hr_gguf_put_strings(metadata, "tokenizer.chat_templates", 1);
+        hr_gguf_put_item(metadata, "tool_use", strlen("tool_use"));
+    }
+    hr_arena_free(&arena);
+    return status == HR_OK ? hr_bytes_status(&metadata->bytes, error) : status;
 }
