@@ -64,6 +64,21 @@ static int origin_length(const char *url)
     return (int)(host - url) + (int)strcspn(host, "/?#");
 }
 
+typedef struct site_name {
+    char text[256];
+} site_name;
+
+/* A web address's scheme, host and port, for a message: with no password, and no signed query. */
+static site_name site_of(const char *url)
+{
+    const char *start = strstr(url, "://") + strlen("://"), *end = url + origin_length(url);
+    const char *user = memrchr(start, '@', (size_t)(end - start));
+    const char *host = user ? user + 1 : start;
+    site_name site;
+    snprintf(site.text, sizeof site.text, "%.*s%.*s", (int)(start - url), url, (int)(end - host), host);
+    return site;
+}
+
 static bool is_at_endpoint(const hr_http *http, const char *url)
 {
     const int length = origin_length(url);
@@ -180,11 +195,11 @@ static hr_status fail_transfer(const exchange *reply, const char *url, CURLcode 
     const char *cause = http->message[0] ? http->message : http->curl_easy_strerror(result);
     if (result == CURLE_PEER_FAILED_VERIFICATION || result == CURLE_SSL_CACERT_BADFILE)
         return hr_fail(reply->error, HR_ERROR_IO,
-                       "cannot trust %.*s (%s): install ca-certificates, or set CURL_CA_BUNDLE to your own",
-                       origin_length(url), url, cause);
+                       "cannot trust %s (%s): install ca-certificates, or set CURL_CA_BUNDLE to your own",
+                       site_of(url).text, cause);
     reply->request->worth_retrying = true;
-    return hr_fail(reply->error, HR_ERROR_IO, "%s %.*s (%s): check the network, and run this again",
-                   response_code(http) ? "lost the connection to" : "cannot reach", origin_length(url), url, cause);
+    return hr_fail(reply->error, HR_ERROR_IO, "%s %s (%s): check the network, and run this again",
+                   response_code(http) ? "lost the connection to" : "cannot reach", site_of(url).text, cause);
 }
 
 static hr_status fail_response(const exchange *reply, const char *url, long code)
@@ -205,7 +220,7 @@ static hr_status fail_response(const exchange *reply, const char *url, long code
         advice = "the hub is busy or down; try again later";
         reply->request->worth_retrying = true;
     }
-    return hr_fail(reply->error, HR_ERROR_IO, "%.*s answered %ld: %s", origin_length(url), url, code, advice);
+    return hr_fail(reply->error, HR_ERROR_IO, "%s answered %ld: %s", site_of(url).text, code, advice);
 }
 
 /* `*location` is where a redirect leads, until the next request, or NULL. */
