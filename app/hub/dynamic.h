@@ -10,7 +10,7 @@ typedef struct hr_dynamic_symbol {
 } hr_dynamic_symbol;
 
 /* A struct member with the name and type of a library's function, and the symbol that fills it. */
-#define HR_DYNAMIC_MEMBER(function) __typeof__(function) *(function)
+#define HR_DYNAMIC_MEMBER(function) __typeof__ (&(function))(function)
 #define HR_DYNAMIC_SYMBOL(table, function) ((hr_dynamic_symbol){#function, &(table)->function})
 
 /* Loads the first of `files`, which ends in NULL, that the system has. It stays loaded, since TLS libraries register
