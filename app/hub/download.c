@@ -94,8 +94,8 @@ static hr_status receive_part(void *context, uint64_t offset, const char *data, 
         if (written < 0)
             return hr_hub_fail_write(blob->path, errno, error);
         done += (size_t)written;
+        blob->size = hr_max(blob->size, offset + done);
     }
-    blob->size = hr_max(blob->size, offset + size);
     hr_progress_update(&blob->progress, offset + size);
     return HR_OK;
 }

@@ -30,6 +30,7 @@ def test_the_layout(hub, pull, repo_folder):
     assert (repo_folder.parent / ".locks" / repo_folder.name / f"{weights}.lock").exists()
 
 
+@pytest.mark.oracle
 def test_huggingface_hub_uses_our_download_and_we_use_its(hub, pull, listed):
     hub.publish("acme/model", FILES)
     hub.publish("acme/other", FILES | {"model.safetensors": b"others"})

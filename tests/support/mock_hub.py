@@ -5,6 +5,7 @@ import json
 import re
 import ssl
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -46,6 +47,10 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
+
     def reply(self, status, body=b"", headers=None, sent=None):
         """With `sent`, only so many bytes of the body go out, and then the connection closes."""
         self.send_response(status)
@@ -66,13 +71,10 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.server.hub
         hub.requests.append(Request(self.server.role, self.path, dict(self.headers)))
-        try:
-            if self.server.role == "storage":
-                hub.send_blob(self, hub.blobs[self.path[1:]])
-            else:
-                hub.answer(self)
-        except ConnectionError:
-            self.close_connection = True
+        if self.server.role == "storage":
+            hub.send_blob(self, hub.blobs[self.path[1:]])
+        else:
+            hub.answer(self)
 
     do_HEAD = do_GET
 
