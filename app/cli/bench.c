@@ -1,6 +1,7 @@
 /* `headrace bench`: the speed of prefill and of decode, and decode's share of the speed of memory. */
 #include "base/numbers.h"
 #include "base/os.h"
+#include "cli/bench_ops.h"
 #include "cli/commands.h"
 #include "cli/json_out.h"
 #include "cli/model.h"
@@ -211,7 +212,7 @@ static hr_status time_operators(const hr_cli_arguments *arguments, hr_error *err
         return hr_fail(error, HR_ERROR_ARGUMENT, "--ops times the operators alone, so it takes no model");
     hr_device *device = NULL;
     HR_TRY(hr_cli_open_device(arguments, &device, error));
-    const hr_status status = hr_fail(error, HR_ERROR_UNSUPPORTED, "this build cannot time the operators yet");
+    const hr_status status = bench_ops(device, arguments->json, error);
     hr_device_close(device);
     return status;
 }

@@ -37,10 +37,9 @@ static const hr_cli_option engine[] = {
 };
 
 static const hr_cli_option sampling[] = {
-    {"-n, --max-tokens, --n-predict", "N", FIELD(COUNT, max_tokens), "most tokens in a reply; default: no limit", -1,
-     MOST_TOKENS},
+    {"-n, --max-tokens, --n-predict", "N", FIELD(COUNT, max_tokens), "most tokens in a reply", -1, MOST_TOKENS},
     {"--temperature, --temp", "T", FIELD(REAL, temperature), "0 always takes the likeliest token"},
-    {"--top-k", "N", FIELD(COUNT, top_k), "keep the N likeliest tokens; 0 is off", -1, MOST_TOKENS},
+    {"--top-k", "N", FIELD(COUNT, top_k), "keep the N likeliest tokens; 0 is off", 0, MOST_TOKENS},
     {"--top-p", "P", FIELD(REAL, top_p), "keep the likeliest that add up to P; 1 is off", 0, 1},
     {"--min-p", "P", FIELD(REAL, min_p), "keep those at least P times as likely as the best", 0, 1},
     {"--repeat-penalty", "X", FIELD(REAL, repeat_penalty), "weaken each token of the text so far; 1 is off"},

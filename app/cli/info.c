@@ -1,35 +1,46 @@
-/* `headrace info`: the library's description of a model, for people or as it is. */
+/* `headrace info`: the library's description of a model, for people or as it is. It lays out whatever members the
+ * description has, so a new one needs nothing here. */
 #include "base/numbers.h"
 #include "cli/commands.h"
 #include "cli/json_out.h"
 #include "cli/output.h"
 #include "hub/hub.h"
 
-enum { VALUE_COLUMN = 24, INDENT = 2 };
+#include <inttypes.h>
 
-static bool names_a_size(const hr_json *key)
+enum { VALUE_COLUMN = 20 };
+
+static void append_label(hr_bytes *out, const char *key)
 {
-    return strstr(key->string, "bytes") != NULL;
+    /* The value brings its own unit. */
+    static const char *const renamed[][2] = {{"weight_bytes", "weights"}, {"kv_bytes_per_token", "kv_per_token"}};
+    for (size_t i = 0; i < HR_COUNT(renamed); i++)
+        if (strcmp(key, renamed[i][0]) == 0)
+            key = renamed[i][1];
+    for (; *key; key++)
+        hr_bytes_append(out, *key == '_' ? " " : key, 1);
 }
 
-static void append_value(hr_bytes *out, const hr_json *key, const hr_json *value)
+static void append_value(hr_bytes *out, const hr_json_member *member)
 {
-    if (value->kind == HR_JSON_STRING) {
+    const hr_json *value = &member->value;
+    if (value->kind == HR_JSON_STRING)
         hr_bytes_append(out, value->string, value->count);
-    } else if (value->kind == HR_JSON_BOOL) {
+    else if (value->kind == HR_JSON_BOOL)
         hr_bytes_append_text(out, value->boolean ? "yes" : "no");
-    } else if (value->kind == HR_JSON_NULL || (value->kind == HR_JSON_ARRAY && value->count == 0)) {
-        hr_bytes_append_text(out, "none");
-    } else if (value->kind == HR_JSON_INTEGER && value->integer >= 0 && names_a_size(key)) {
+    else if (value->kind == HR_JSON_INTEGER && strstr(member->key.string, "bytes"))
         hr_cli_append_size(out, (uint64_t)value->integer);
-    } else if (value->kind == HR_JSON_ARRAY) {
-        for (size_t i = 0; i < value->count; i++) {
-            hr_bytes_append_text(out, i ? ", " : "");
-            append_value(out, key, &value->items[i]);
-        }
-    } else {
+    else
         hr_cli_json_value(out, value);
-    }
+}
+
+/* A weight type's share, on one line. Its name is spelled as in files. */
+static void append_share(hr_bytes *out, const hr_json_member *type)
+{
+    hr_bytes_printf(out, "  %-*s", VALUE_COLUMN - 2, type->key.string);
+    hr_cli_append_size(out, (uint64_t)hr_json_integer(hr_json_get(&type->value, "bytes"), 0));
+    const int64_t tensors = hr_json_integer(hr_json_get(&type->value, "tensors"), 0);
+    hr_bytes_printf(out, " in %" PRId64 " tensor%s\n", tensors, tensors == 1 ? "" : "s");
 }
 
 /* One line for each member, and an indented block for each object. */
@@ -37,13 +48,20 @@ static void append_members(hr_bytes *out, const hr_json *object, int indent)
 {
     for (size_t i = 0; i < object->count; i++) {
         const hr_json_member *member = &object->members[i];
-        if (member->value.kind == HR_JSON_OBJECT) {
-            hr_bytes_printf(out, "%*s%s\n", indent, "", member->key.string);
-            append_members(out, &member->value, indent + INDENT);
+        if (hr_json_get(&member->value, "tensors")) {
+            append_share(out, member);
             continue;
         }
-        hr_bytes_printf(out, "%*s%-*s ", indent, "", VALUE_COLUMN - indent, member->key.string);
-        append_value(out, &member->key, &member->value);
+        const size_t start = out->length;
+        hr_bytes_printf(out, "%*s", indent, "");
+        append_label(out, member->key.string);
+        if (member->value.kind == HR_JSON_OBJECT) {
+            hr_bytes_append_byte(out, '\n');
+            append_members(out, &member->value, indent + 2);
+            continue;
+        }
+        hr_bytes_printf(out, "%*s", VALUE_COLUMN - (int)hr_min(out->length - start, VALUE_COLUMN - 1), "");
+        append_value(out, member);
         hr_bytes_append_byte(out, '\n');
     }
 }

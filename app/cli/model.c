@@ -1,12 +1,25 @@
 /* From arguments to the library's options for devices and models. */
 #include "cli/model.h"
 
+#include "base/numbers.h"
 #include "hub/hub.h"
 
-#include <string.h>
+/* A name that no build has is a wrong call. One that only this build or machine lacks is the library's to refuse. */
+static hr_status check_device_name(const char *name, hr_error *error)
+{
+    static const char *const kinds[] = {"auto", "cpu", "cuda", "webgpu", "reference"};
+    if (!name)
+        return HR_OK;
+    const size_t length = strcspn(name, ":");
+    for (size_t i = 0; i < HR_COUNT(kinds); i++)
+        if (strlen(kinds[i]) == length && strncmp(name, kinds[i], length) == 0)
+            return HR_OK;
+    return hr_fail(error, HR_ERROR_ARGUMENT, "unknown device '%s'; 'headrace devices' lists those of this build", name);
+}
 
 hr_status hr_cli_open_device(const hr_cli_arguments *arguments, hr_device **device, hr_error *error)
 {
+    HR_TRY(check_device_name(arguments->device, error));
     const hr_device_options options =
         HR_INIT(hr_device_options, .name = arguments->device, .threads = arguments->threads.value);
     return hr_device_open(&options, device, error);
@@ -27,6 +40,7 @@ hr_status hr_cli_open_model(const hr_cli_arguments *arguments, hr_cli_model *mod
         .batch = arguments->batch.value,
         .precision = hr_cli_precision(arguments),
     };
+    HR_TRY(check_device_name(arguments->device, error));
     HR_TRY(hr_hub_resolve(arguments->arena, arguments->model, HR_HUB_WHOLE, &model->path, error));
     HR_TRY(hr_model_open(model->path, &options, &model->model, error));
     model->info.size = sizeof model->info;
