@@ -85,8 +85,9 @@ class Headrace:
         return run([self.options.headrace, command, model, *placement, *arguments], self.environment)
 
     def bench(self, model: Path) -> dict[str, float]:
-        report = json.loads(self.call("bench", model, "-p", self.options.p, "-n", self.options.n, "--json").stdout)
-        self.facts["device"] = report.get("device", "cpu")
+        arguments = ["-p", self.options.p, "-n", self.options.n, "-r", 1, "--json"]
+        report = json.loads(self.call("bench", model, *arguments).stdout)
+        self.facts["device"] = report["description"]
         return {key: report[key] for key in ("prefill_tps", "decode_tps", "read_share")}
 
     def generate(self, model: Path, prompt: str, tokens: int) -> Finished:
