@@ -57,7 +57,8 @@ def draw_pair(model: Json, key: str, x: float, y: float, scale: float) -> list[s
 def draw_report(report: Json, top: int) -> tuple[list[str], int]:
     """The shapes of one block, and where it ends."""
     models, settings = report["models"], report["settings"]
-    parts = [text(MARGIN, top + 14, f"{report['label']}, {settings['threads']} threads", "strong")]
+    threads = "1 thread" if settings["threads"] == 1 else f"{settings['threads']} threads"
+    parts = [text(MARGIN, top + 14, f"{report['label']}, {threads}", "strong")]
     rows = [top + 48 + ROW_HEIGHT * row for row in range(len(models))]
     for model, y in zip(models, rows, strict=True):
         name = model["name"]
