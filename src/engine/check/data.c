@@ -5,8 +5,8 @@
 
 #include "formats/blocks.h"
 
-/* Encoding is slow, so a matrix is drawn from this many encoded values, and each block is then given its own scale. */
-enum { STOCK_VALUES = 2048 };
+/* Encoding is slow, so a matrix is drawn from this many encoded values, and each block is then made its own. */
+enum { STOCK_VALUES = 2048, CODE_RUN = 16 };
 
 /* Where a block keeps its f16 units and its groups' steps, and the most that a unit is multiplied by. */
 typedef struct block_layout {
@@ -93,6 +93,22 @@ static hr_stored_f16 *units_of(const block_layout *layout, uint8_t *block)
     return (hr_stored_f16 *)(block + layout->units);
 }
 
+/* The stock holds only a few K blocks, and rows that repeat would make a pooled error far noisier than its count of
+ * values says. In those types, the same shuffle of every run of code bytes only moves values about in their groups. */
+static void shuffle_codes(hr_check *c, const block_layout *layout, uint8_t *block, size_t block_bytes)
+{
+    const size_t scales_end = layout->steps + layout->step_bytes;
+    const size_t first = layout->units == 0 ? scales_end : 0, end = layout->units == 0 ? block_bytes : layout->steps;
+    for (size_t i = 1; i < CODE_RUN; i++) {
+        const size_t other = hr_check_below(c, i + 1);
+        for (uint8_t *run = block + first; run < block + end; run += CODE_RUN) {
+            const uint8_t byte = run[i];
+            run[i] = run[other];
+            run[other] = byte;
+        }
+    }
+}
+
 hr_matrix hr_check_matrix(hr_check *c, const hr_type_info *type, size_t rows, size_t columns, float deviation)
 {
     const size_t blocks = rows * hr_ceil_div(columns, type->block_values);
@@ -106,6 +122,8 @@ hr_matrix hr_check_matrix(hr_check *c, const hr_type_info *type, size_t rows, si
         memcpy(block, stock + drawn * type->block_bytes, type->block_bytes);
         if (!layout)
             continue;
+        if (type->block_values == HR_K_BLOCK)
+            shuffle_codes(c, layout, block, type->block_bytes);
         const float factor = random_factor(c);
         for (size_t u = 0; u < layout->unit_count; u++)
             units_of(layout, block)[u] = hr_f16_store(hr_f16_load(units_of(layout, block)[u]) * factor);
@@ -133,14 +151,16 @@ void hr_check_extreme_codes(hr_check *c, const hr_matrix *matrix, float deviatio
     enum { PATTERNS = HR_COUNT(bytes) * HR_COUNT(bytes) };
     const block_layout *layout = layout_of(matrix->type);
     for (size_t row = 0; layout && row < matrix->rows; row++) {
+        /* The same along a row, so that its large partial sums do not cancel and leave only their rounding. */
+        const float units[] = {random_factor(c), random_factor(c)};
         for (size_t column = 0; column < matrix->columns; column += matrix->type->block_values) {
             uint8_t *block = block_at(matrix, row, column);
             for (size_t i = 0; i < matrix->type->block_bytes; i++)
                 block[i] = row < PATTERNS ? bytes[row % HR_COUNT(bytes)] : (uint8_t)random_bits(c);
             if (row < PATTERNS)
                 memset(block + layout->steps, bytes[row / HR_COUNT(bytes)], layout->step_bytes);
-            for (size_t u = 0; u < layout->unit_count; u++)
-                units_of(layout, block)[u] = hr_f16_store(random_factor(c) * 3 * deviation / layout->largest);
+            for (size_t u = 0; u < hr_min(layout->unit_count, HR_COUNT(units)); u++)
+                units_of(layout, block)[u] = hr_f16_store(units[u] * 3 * deviation / layout->largest);
         }
     }
 }

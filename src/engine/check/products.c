@@ -186,7 +186,7 @@ void hr_check_matmul(hr_check *c)
         check_matmul_shape(c, small_shape(c, 5 + i % 15, column_counts[i]));
     }
     static const shape large[] = {{1, 1031, 290}, {3, 530, 64},  {33, 64, 768}, {263, 35, 261},
-                                  {259, 270, 40}, {530, 17, 33}, {2, 19, 4099}, {13, 33, 2304}};
+                                  {269, 270, 40}, {530, 17, 33}, {2, 19, 4099}, {13, 33, 2304}};
     for (size_t i = 0; i < HR_COUNT(large); i++)
         check_matmul_shape(c, large[i]);
     problem zero = begin(c, "alpha 0", (shape){2, 19, 40});
@@ -203,7 +203,7 @@ void hr_check_matmul(hr_check *c)
 
 void hr_check_linear(hr_check *c)
 {
-    static const shape large[] = {{1, 531, 300}, {261, 19, 258}, {9, 275, 520}, {70, 33, 64}};
+    static const shape large[] = {{1, 531, 300}, {261, 19, 258}, {9, 275, 520}, {521, 33, 20}};
     enum { SMALL_CASES = 16 };
     for (size_t i = 0; i < SMALL_CASES + HR_COUNT(large); i++) {
         const size_t columns = HR_CHECK_PICK(c, column_counts);
@@ -325,7 +325,7 @@ static void check_special_logits(hr_check *c)
 void hr_check_argmax(hr_check *c)
 {
     static const shape shapes[] = {{1, 1, 1},     {2, 2, 2},     {3, 17, 33},   {7, 47, 257},
-                                   {1, 4099, 32}, {5, 1031, 70}, {20, 300, 40}, {259, 35, 16}};
+                                   {1, 4099, 32}, {5, 1031, 70}, {20, 300, 40}, {523, 35, 16}};
     for (size_t i = 0; i < HR_COUNT(shapes); i++) {
         problem p = begin(c, "rows that tie", shapes[i]);
         for (size_t row = 1; row < p.rows; row++)

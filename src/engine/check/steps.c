@@ -9,7 +9,7 @@
 
 #include "backends/reference/arithmetic.h"
 
-enum { BATCH = 300, NAN_PAGE = 0, NOT_ASKED = -2 };
+enum { BATCH = 540, NAN_PAGE = 0, NOT_ASKED = -2 };
 
 /* The tokens of all sequences, one after another. */
 typedef struct text {
