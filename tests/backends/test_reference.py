@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-
 from support.operators import TYPES, Device, relative_error, store
 
 ROUNDING = 2.0**-23

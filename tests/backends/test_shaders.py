@@ -5,7 +5,6 @@ import struct
 
 import numpy as np
 import pytest
-
 from support.operators import Device, relative_error, store
 
 pytestmark = pytest.mark.oracle
