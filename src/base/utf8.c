@@ -69,7 +69,7 @@ static bool starts_with(const hr_bytes *text, const char *prefix, size_t length)
     return text->length >= length && memcmp(text->data, prefix, length) == 0;
 }
 
-/* Without a BOM, UTF-16 shows as NULs at one side of most pairs and never at the other. Gives the side, or -1. */
+/* Without a BOM, UTF-16 shows as NULs at one side of most pairs and seldom at the other. Gives the side, or -1. */
 static int unmarked_high_byte(const hr_bytes *text)
 {
     if (text->length < 4 || text->length % 2 != 0)
@@ -79,7 +79,7 @@ static int unmarked_high_byte(const hr_bytes *text)
     for (size_t i = 0; i < sample; i++)
         zeros[i % 2] += text->data[i] == '\0';
     for (int side = 0; side < 2; side++)
-        if (zeros[side] > sample / 4 && zeros[1 - side] <= sample / 64)
+        if (zeros[side] > sample / 4 && zeros[1 - side] <= zeros[side] / 4)
             return side;
     return -1;
 }
