@@ -11,21 +11,23 @@ typedef struct suggestion {
     size_t length, distance;
 } suggestion;
 
-static size_t edit_distance(const char *known, size_t known_length, const char *typed, size_t typed_length)
+/* The fewest letters to add, drop, replace or swap with a neighbour. */
+static size_t edit_distance(const char *a, size_t a_length, const char *b, size_t b_length)
 {
-    size_t row[LONGEST_NAME + 1];
-    known_length = hr_min(known_length, LONGEST_NAME);
-    for (size_t k = 0; k <= known_length; k++)
-        row[k] = k;
-    for (size_t t = 0; t < typed_length; t++) {
-        size_t diagonal = row[0]++;
-        for (size_t k = 1; k <= known_length; k++) {
-            const size_t replaced = diagonal + (known[k - 1] != typed[t]);
-            diagonal = row[k];
-            row[k] = hr_min(replaced, hr_min(row[k], row[k - 1]) + 1);
+    if (a_length > LONGEST_NAME || b_length > LONGEST_NAME)
+        return SIZE_MAX;
+    size_t cost[LONGEST_NAME + 1][LONGEST_NAME + 1]; /* between the first i of a and the first j of b */
+    for (size_t i = 0; i <= a_length; i++) {
+        for (size_t j = 0; j <= b_length; j++) {
+            size_t least = i + j;
+            if (i > 0 && j > 0)
+                least = hr_min(cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]), hr_min(cost[i - 1][j], cost[i][j - 1]) + 1);
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                least = hr_min(least, cost[i - 2][j - 2] + 1);
+            cost[i][j] = least;
         }
     }
-    return row[known_length];
+    return cost[a_length][b_length];
 }
 
 /* Tells whether `known` is what was typed, and keeps it in `best` if it is the likeliest slip so far. */

@@ -42,6 +42,7 @@ typedef struct trial {
 /* A part that is left out is NaN. */
 typedef struct speeds {
     double prefill, decode, weight_bytes, read_bytes; /* in a second */
+    double read_share;
 } speeds;
 
 /* The first token counts the prompts, so that no two share a prefix even by chance. */
@@ -130,9 +131,24 @@ static hr_status time_decode(bench *b, speeds *result, hr_error *error)
     }
     result->decode = median(b->token_rates, b->repeats);
     result->weight_bytes = median(b->step_rates, b->repeats) * (double)b->model.info.bytes_per_token;
+    return HR_OK;
+}
 
+static hr_status time_read(const bench *b, speeds *result, hr_error *error)
+{
+    hr_device *device = hr_model_device(b->model.model);
     const size_t bytes = hr_min(READ_BYTES, hr_memory_available() / 2);
-    return hr_device_measure_read(hr_model_device(b->model.model), bytes, &result->read_bytes, error);
+    HR_TRY(hr_device_measure_read(device, bytes, &result->read_bytes, error));
+    if (result->weight_bytes > result->read_bytes) {
+        /* Weights that outrun memory stay in the caches, where their limit is a read of their own size. */
+        double cached = 0;
+        HR_TRY(hr_device_measure_read(device, hr_min(bytes, b->model.info.bytes_per_token), &cached, error));
+        result->read_bytes = fmax(result->read_bytes, cached);
+    }
+    if (result->weight_bytes > result->read_bytes)
+        hr_cli_note("Decoding outran the plain read, so its share is given as 1. Is something else running?");
+    result->read_share = fmin(1, result->weight_bytes / result->read_bytes);
+    return HR_OK;
 }
 
 static hr_status open_streams(bench *b, hr_arena *arena, hr_error *error)
@@ -163,7 +179,7 @@ static void write_json(hr_bytes *out, const bench *b, const speeds *result)
     hr_bytes_append_byte(out, '{');
     hr_cli_json_number(out, "prefill_tps", result->prefill);
     hr_cli_json_number(out, "decode_tps", result->decode);
-    hr_cli_json_number(out, "read_share", result->weight_bytes / result->read_bytes);
+    hr_cli_json_number(out, "read_share", result->read_share);
     hr_cli_json_number(out, "read_bytes_per_second", result->read_bytes);
     hr_cli_json_count(out, "bytes_per_token", b->model.info.bytes_per_token);
     hr_cli_json_count(out, "prefill", b->prefill);
@@ -188,19 +204,20 @@ static void write_table(hr_bytes *out, const bench *b, const speeds *result)
         return;
     hr_bytes_printf(out, "decode      %.1f tokens/s, over %zu tokens\n", result->decode, b->decode);
     hr_bytes_printf(out, "read share  %.0f%%: weights at %.1f GB/s, a plain read at %.1f GB/s\n",
-                    100 * result->weight_bytes / result->read_bytes, result->weight_bytes / 1e9,
-                    result->read_bytes / 1e9);
+                    100 * result->read_share, result->weight_bytes / 1e9, result->read_bytes / 1e9);
 }
 
 static hr_status time_model(const hr_cli_arguments *arguments, bench *b, hr_error *error)
 {
-    speeds result = {NAN, NAN, NAN, NAN};
+    speeds result = {NAN, NAN, NAN, NAN, NAN};
     HR_TRY(hr_cli_open_model(arguments, &b->model, error));
     HR_TRY(open_streams(b, arguments->arena, error));
     if (b->prefill > 0)
         HR_TRY(time_prefill(b, &result, error));
-    if (b->decode > 0)
+    if (b->decode > 0) {
         HR_TRY(time_decode(b, &result, error));
+        HR_TRY(time_read(b, &result, error));
+    }
     hr_bytes out = {0};
     (arguments->json ? write_json : write_table)(&out, b, &result);
     return hr_cli_write_result(&out, error);

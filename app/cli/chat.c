@@ -187,7 +187,7 @@ static hr_status converse(const hr_cli_arguments *arguments, chat *c, hr_error *
                        arguments->model);
     hr_cli_lines_open(&c->lines);
     if (c->lines.terminal)
-        hr_cli_aside("%s, with a context of %zu tokens. /help lists the commands.\n", arguments->model,
+        hr_cli_aside("%s, with a context of %zu tokens.\n/help lists the commands.\n", arguments->model,
                      c->speaker.model.info.context);
     hr_status status = HR_OK;
     while (status == HR_OK && !c->ended) {
