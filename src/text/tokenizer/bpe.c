@@ -115,9 +115,10 @@ static bool offer_pair(const job *j, int32_t place)
     int32_t result = HR_NO_TOKEN;
     if (j->bpe->scores != NULL) {
         result = hr_vocabulary_find(j->vocabulary, hr_span_part(j->word, left->start, left->start + length));
-    } else {
-        merge = hr_vocabulary_find_merge(j->vocabulary, left->id, right->id);
-        result = merge == NULL ? HR_NO_TOKEN : merge->result;
+    } else if (left->id != HR_NO_TOKEN && right->id != HR_NO_TOKEN) {
+        merge = hr_vocabulary_find_merge(j->vocabulary, hr_vocabulary_spelling(j->vocabulary, left->id),
+                                         hr_vocabulary_spelling(j->vocabulary, right->id));
+        result = merge == NULL ? HR_NO_TOKEN : (int32_t)merge->result;
     }
     if (!is_text(j->vocabulary, result))
         return true;

@@ -99,11 +99,14 @@ static hr_status choose_preset(exporter *e, const hr_preset **chosen)
     return check_merges_make_all(e);
 }
 
-/* Of a repeated merge, `tokenizers` follows the last and llama.cpp the first. A byte-level word holds no space. */
-static bool is_live_merge(const exporter *e, const hr_merge *merge)
+/* False for a merge that is never used: one that is repeated later, since llama.cpp would follow the first, or one
+ * with a space, which no byte-level word holds. */
+static bool live_merge_parts(const exporter *e, const hr_merge *merge, hr_span *left, hr_span *right)
 {
-    const hr_span result = hr_vocabulary_spelling(e->vocabulary, merge->result);
-    return hr_vocabulary_find_merge(e->vocabulary, merge->left, merge->right) == merge &&
+    const hr_span result = hr_vocabulary_spelling(e->vocabulary, (int32_t)merge->result);
+    *left = hr_span_part(result, 0, merge->cut);
+    *right = hr_span_part(result, merge->cut, result.length);
+    return hr_vocabulary_find_merge(e->vocabulary, *left, *right) == merge &&
            memchr(result.text, ' ', result.length) == NULL;
 }
 
@@ -115,15 +118,14 @@ static hr_status put_merges(exporter *e)
     put_text(e, KEY("pre"), preset->names[0]);
 
     const hr_merge *merges = e->vocabulary->merges;
+    hr_span left, right;
     size_t live = 0;
     for (size_t i = 0; i < e->vocabulary->merge_count; i++)
-        live += is_live_merge(e, &merges[i]);
+        live += live_merge_parts(e, &merges[i], &left, &right);
     hr_gguf_put_strings(e->out, KEY("merges"), live);
     for (size_t i = 0; i < e->vocabulary->merge_count; i++) {
-        if (!is_live_merge(e, &merges[i]))
+        if (!live_merge_parts(e, &merges[i], &left, &right))
             continue;
-        const hr_span left = hr_vocabulary_spelling(e->vocabulary, merges[i].left);
-        const hr_span right = hr_vocabulary_spelling(e->vocabulary, merges[i].right);
         hr_bytes_append(&e->text, left.text, left.length);
         hr_bytes_append_byte(&e->text, ' ');
         hr_bytes_append(&e->text, right.text, right.length);

@@ -12,13 +12,10 @@
 #define CASED_WORDS(ending, digits)                                                \
     LEAD UPPER "*" LOWER "+" ending "|" LEAD UPPER "+" LOWER "*" ending "|" digits \
                "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|" SPACES
-#define MARKED_WORDS CONTRACTION "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" SPACES
 
 static const hr_preset presets[] = {
     {{"gpt-2", "phi-2"}, {HR_GPT2_WORDS}},
-    {{"olmo", "mpt"}, {HR_GPT2_WORDS}, .nfc = true},
     {{"smollm", "starcoder", "refact"}, {HR_ONE_DIGIT, HR_GPT2_WORDS}},
-    {{"command-r"}, {HR_ONE_DIGIT, HR_GPT2_WORDS}, .nfc = true},
     {{"llama-bpe", "llama3", "llama-v3", "falcon3"},
      {PLAIN_WORDS("\\p{N}{1,3}")},
      .whole_words = true,
@@ -26,7 +23,6 @@ static const hr_preset presets[] = {
     {{"dbrx", "smaug-bpe"}, {PLAIN_WORDS("\\p{N}{1,3}")}},
     {{"qwen2", "deepseek-r1-qwen"}, {PLAIN_WORDS("\\p{N}")}, .nfc = true},
     {{"stablelm2"}, {PLAIN_WORDS("\\p{N}")}},
-    {{"qwen35"}, {MARKED_WORDS}, .nfc = true},
     {{"tekken", "pixtral"}, {CASED_WORDS("", "\\p{N}")}, .whole_words = true, .add_bos = true},
     {{"gpt-4o", "llama4"}, {CASED_WORDS(CONTRACTION "?", "\\p{N}{1,3}")}},
     /* No model's own: what llama.cpp means by this name. */

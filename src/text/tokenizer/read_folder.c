@@ -114,7 +114,8 @@ static hr_status read_merges(hr_vocabulary *vocabulary, const hr_json *merges, h
         } else if (!hr_merge_parts(hr_span_of_json(merge), &left, &right)) {
             return hr_fail(error, HR_ERROR_FORMAT, "model.merges[%zu] is not a pair of tokens", i);
         }
-        if (!hr_vocabulary_add_merge(vocabulary, left, right))
+        if (hr_vocabulary_find(vocabulary, left) == HR_NO_TOKEN ||
+            hr_vocabulary_find(vocabulary, right) == HR_NO_TOKEN || !hr_vocabulary_add_merge(vocabulary, left, right))
             return hr_fail(error, HR_ERROR_FORMAT,
                            "model.merges[%zu] joins \"%.*s\" and \"%.*s\", but one of the three is not in model.vocab",
                            i, HR_SHOWN(left), HR_SHOWN(right));

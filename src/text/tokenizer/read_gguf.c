@@ -2,10 +2,13 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/numbers.h"
 #include "text/tokenizer/pipeline.h"
 #include "text/tokenizer/presets.h"
 
 #define KEY(name) "tokenizer.ggml." name
+
+enum { BATCH = 32 }; /* strings whose slots are fetched together */
 
 /* Empty if the key is absent. */
 static hr_span read_string(const hr_source *source, const char *key)
@@ -44,6 +47,16 @@ static void release(const hr_gguf_value *value)
         hr_mapping_release(value->data, value->bytes);
 }
 
+/* Reads the strings that follow the first `done`, and gives their number, which is 0 at the end. */
+static size_t next_batch(const hr_gguf_value *strings, size_t done, size_t *cursor, hr_span batch[BATCH])
+{
+    const size_t wanted = hr_min(BATCH, strings->count - done);
+    size_t count = 0;
+    for (hr_span next = {0}; count < wanted && hr_gguf_next_string(strings, cursor, &next.text, &next.length);)
+        batch[count++] = next;
+    return count;
+}
+
 static hr_status read_tokens(hr_vocabulary *vocabulary, const hr_source *source, size_t merges, hr_error *error)
 {
     const hr_gguf_value *tokens = NULL, *types = hr_source_value(source, KEY("token_type"));
@@ -51,14 +64,17 @@ static hr_status read_tokens(hr_vocabulary *vocabulary, const hr_source *source,
     HR_TRY(hr_vocabulary_open(vocabulary, tokens->count, merges, error));
     if (!hr_bytes_reserve(&vocabulary->spellings, tokens->bytes - tokens->count * sizeof(uint64_t)))
         return hr_fail_memory(error);
-    hr_span spelling = {0};
-    for (size_t id = 0, cursor = 0;
-         id < tokens->count && hr_gguf_next_string(tokens, &cursor, &spelling.text, &spelling.length); id++) {
-        int64_t type = HR_TOKEN_NORMAL;
-        if (types != NULL && (!hr_gguf_integer(types, id, &type) || type < 0 || type > HR_TOKEN_BYTE))
-            return fail_per_token(KEY("token_type"), id, tokens->count, error);
-        const hr_token_kind kind = type == 0 ? HR_TOKEN_UNUSED : (hr_token_kind)type;
-        HR_TRY(hr_vocabulary_set(vocabulary, (int32_t)id, spelling, kind, error));
+    hr_span batch[BATCH];
+    for (size_t id = 0, cursor = 0, count = 0; (count = next_batch(tokens, id, &cursor, batch)) > 0;) {
+        for (size_t i = 0; i < count; i++)
+            hr_vocabulary_prefetch(vocabulary, batch[i], hr_span_of(""));
+        for (size_t i = 0; i < count; i++, id++) {
+            int64_t type = HR_TOKEN_NORMAL;
+            if (types != NULL && (!hr_gguf_integer(types, id, &type) || type < 0 || type > HR_TOKEN_BYTE))
+                return fail_per_token(KEY("token_type"), id, tokens->count, error);
+            const hr_token_kind kind = type == 0 ? HR_TOKEN_UNUSED : (hr_token_kind)type;
+            HR_TRY(hr_vocabulary_set(vocabulary, (int32_t)id, batch[i], kind, error));
+        }
     }
     release(tokens);
     release(types);
@@ -88,14 +104,18 @@ static hr_status read_tokens_and_merges(hr_tokenizer *tokenizer, const hr_source
     const hr_gguf_value *merges = NULL;
     HR_TRY(need_strings(source, KEY("merges"), &merges, error));
     HR_TRY(read_tokens(&tokenizer->vocabulary, source, merges->count, error));
-    hr_span line = {0}, left, right;
-    for (size_t rank = 0, cursor = 0;
-         rank < merges->count && hr_gguf_next_string(merges, &cursor, &line.text, &line.length); rank++) {
-        if (!hr_merge_parts(line, &left, &right))
-            return hr_fail(error, HR_ERROR_FORMAT, KEY("merges") ": \"%.*s\" is not two tokens and a space between",
-                           HR_SHOWN(line));
-        /* Converters respell some added tokens and leave their merges behind. */
-        (void)hr_vocabulary_add_merge(&tokenizer->vocabulary, left, right);
+    hr_span batch[BATCH], left[BATCH], right[BATCH];
+    for (size_t done = 0, cursor = 0, count = 0; (count = next_batch(merges, done, &cursor, batch)) > 0;
+         done += count) {
+        for (size_t i = 0; i < count; i++) {
+            if (!hr_merge_parts(batch[i], &left[i], &right[i]))
+                return hr_fail(error, HR_ERROR_FORMAT, KEY("merges") ": \"%.*s\" is not two tokens and a space between",
+                               HR_SHOWN(batch[i]));
+            hr_vocabulary_prefetch(&tokenizer->vocabulary, left[i], right[i]);
+        }
+        /* A merge that makes no token is passed over: converters respell some tokens and leave their merges. */
+        for (size_t i = 0; i < count; i++)
+            (void)hr_vocabulary_add_merge(&tokenizer->vocabulary, left[i], right[i]);
     }
     release(merges);
     return HR_OK;

@@ -1,4 +1,4 @@
-/* Stores tokens and merges in a few flat arrays, with a hash index over each. */
+/* Stores tokens and merges in a few flat arrays. */
 #include "text/tokenizer/vocabulary.h"
 
 #include <stdlib.h>
@@ -6,81 +6,51 @@
 #include "base/numbers.h"
 #include "base/os.h"
 
-enum { ITEM_BITS = 22, ITEM_MASK = (1 << ITEM_BITS) - 1 };
-
-static size_t first_slot(const hr_hash_index *index, uint64_t hash)
+static uint64_t load32(const char *bytes)
 {
-    return (size_t)(((hash >> 32) * index->size) >> 32);
+    uint32_t value = 0;
+    memcpy(&value, bytes, sizeof value);
+    return value;
 }
 
-static size_t next_slot(const hr_hash_index *index, size_t slot)
-{
-    return slot + 1 == index->size ? 0 : slot + 1;
-}
-
-static uint32_t slot_value(uint64_t hash, size_t item)
-{
-    return (uint32_t)hash << ITEM_BITS | (uint32_t)(item + 1);
-}
-
-static bool slot_may_hold(uint32_t value, uint64_t hash)
-{
-    return (value ^ (uint32_t)hash << ITEM_BITS) <= ITEM_MASK;
-}
-
-static int32_t slot_item(uint32_t value)
-{
-    return (int32_t)(value & ITEM_MASK) - 1;
-}
-
-static bool open_index(hr_hash_index *index, size_t items)
-{
-    index->size = 2 * items + 1;
-    index->slots = calloc(index->size, sizeof *index->slots);
-    return index->slots != NULL;
-}
-
+/* Most tokens are a few bytes long. Overlapping loads read those with no loop to mispredict. */
 static uint64_t hash_text(uint64_t seed, hr_span span)
 {
-    uint64_t hash = seed + span.length, word = 0;
-    size_t at = 0;
-    for (; span.length - at >= sizeof word; at += sizeof word) {
-        memcpy(&word, span.text + at, sizeof word);
-        hash = hr_mix64(hash ^ word);
-    }
-    for (word = 0; at < span.length; at++)
-        word = word << 8 | (uint8_t)span.text[at];
-    return hr_mix64(hash ^ word);
+    const char *text = span.text;
+    size_t rest = span.length;
+    uint64_t hash = seed * (rest + 1), last = 0;
+    for (; rest > 8; rest -= 8, text += 8)
+        hash = hr_mix64(hash ^ load32(text) ^ load32(text + 4) << 32);
+    if (rest >= 4)
+        last = load32(text) | load32(text + rest - 4) << 32;
+    else if (rest > 0)
+        last = (uint64_t)(uint8_t)text[0] << 16 | (uint64_t)(uint8_t)text[rest / 2] << 8 | (uint8_t)text[rest - 1];
+    return hr_mix64(hash ^ last);
 }
 
-static uint64_t hash_pair(uint64_t seed, int32_t left, int32_t right)
+static size_t home_slot(const hr_vocabulary *vocabulary, uint64_t hash)
 {
-    return hr_mix64(seed ^ ((uint64_t)(uint32_t)left << 32 | (uint32_t)right));
+    return (size_t)(((hash >> 32) * vocabulary->slot_count) >> 32);
 }
 
-/* These two give the slot that holds the key, or the empty one where it belongs. */
-
-static uint32_t *spelling_slot(const hr_vocabulary *vocabulary, hr_span spelling, uint64_t hash)
+static uint32_t slot_tag(uint64_t hash)
 {
-    const hr_hash_index *index = &vocabulary->by_spelling;
-    for (size_t slot = first_slot(index, hash);; slot = next_slot(index, slot)) {
-        const uint32_t value = index->slots[slot];
-        if (value == 0 || (slot_may_hold(value, hash) &&
-                           hr_span_equals(hr_vocabulary_spelling(vocabulary, slot_item(value)), spelling)))
-            return &index->slots[slot];
-    }
+    return (uint32_t)hash << HR_ID_BITS;
 }
 
-static uint32_t *pair_slot(const hr_vocabulary *vocabulary, int32_t left, int32_t right, uint64_t hash)
+static int32_t slot_id(uint32_t value)
 {
-    const hr_hash_index *index = &vocabulary->by_pair;
-    for (size_t slot = first_slot(index, hash);; slot = next_slot(index, slot)) {
-        const uint32_t value = index->slots[slot];
-        if (value == 0)
-            return &index->slots[slot];
-        const hr_merge *merge = &vocabulary->merges[slot_item(value)];
-        if (slot_may_hold(value, hash) && merge->left == left && merge->right == right)
-            return &index->slots[slot];
+    return (int32_t)(value & HR_MAX_TOKENS) - 1;
+}
+
+/* The slot that holds the spelling, or the empty one where it belongs. */
+static uint32_t *find_slot(const hr_vocabulary *vocabulary, hr_span spelling, uint64_t hash)
+{
+    for (size_t at = home_slot(vocabulary, hash);; at = at + 1 == vocabulary->slot_count ? 0 : at + 1) {
+        const uint32_t value = vocabulary->slots[at];
+        if (value == 0 || ((value ^ slot_tag(hash)) <= HR_MAX_TOKENS &&
+                           hr_span_equals(hr_vocabulary_spelling(vocabulary, slot_id(value)), spelling)))
+            return &vocabulary->slots[at];
     }
 }
 
@@ -93,12 +63,15 @@ hr_status hr_vocabulary_open(hr_vocabulary *vocabulary, size_t id_limit, size_t 
                        HR_MAX_TOKENS);
     if (merge_limit > HR_MAX_MERGES)
         return hr_fail(error, HR_ERROR_LIMIT, "there are %zu merges, and the limit is %d", merge_limit, HR_MAX_MERGES);
-    vocabulary->seed = hr_entropy();
+    vocabulary->seed = hr_entropy() | 1;
     vocabulary->tokens = calloc(id_limit, sizeof *vocabulary->tokens);
     vocabulary->merges = calloc(merge_limit + 1, sizeof *vocabulary->merges);
+    vocabulary->first_merges = calloc(id_limit, sizeof *vocabulary->first_merges);
+    vocabulary->slot_count = 2 * id_limit;
+    vocabulary->slots = calloc(vocabulary->slot_count, sizeof *vocabulary->slots);
     hr_bytes_append_text(&vocabulary->spellings, "");
-    if (vocabulary->tokens == NULL || vocabulary->merges == NULL || !open_index(&vocabulary->by_spelling, id_limit) ||
-        !open_index(&vocabulary->by_pair, merge_limit))
+    if (vocabulary->tokens == NULL || vocabulary->merges == NULL || vocabulary->first_merges == NULL ||
+        vocabulary->slots == NULL)
         return hr_fail_memory(error);
     return hr_bytes_status(&vocabulary->spellings, error);
 }
@@ -107,8 +80,8 @@ void hr_vocabulary_close(hr_vocabulary *vocabulary)
 {
     free(vocabulary->tokens);
     free(vocabulary->merges);
-    free(vocabulary->by_spelling.slots);
-    free(vocabulary->by_pair.slots);
+    free(vocabulary->slots);
+    free(vocabulary->first_merges);
     hr_bytes_free(&vocabulary->spellings);
 }
 
@@ -128,7 +101,7 @@ hr_status hr_vocabulary_set(hr_vocabulary *vocabulary, int32_t id, hr_span spell
     vocabulary->count = hr_max(vocabulary->count, (size_t)id + 1);
     if (kind != HR_TOKEN_UNUSED) {
         const uint64_t hash = hash_text(vocabulary->seed, spelling);
-        *spelling_slot(vocabulary, spelling, hash) = slot_value(hash, (size_t)id);
+        *find_slot(vocabulary, spelling, hash) = slot_tag(hash) | (uint32_t)(id + 1);
     }
     return HR_OK;
 }
@@ -137,29 +110,52 @@ int32_t hr_vocabulary_find(const hr_vocabulary *vocabulary, hr_span spelling)
 {
     if (spelling.length > HR_MAX_TOKEN_BYTES)
         return HR_NO_TOKEN;
-    return slot_item(*spelling_slot(vocabulary, spelling, hash_text(vocabulary->seed, spelling)));
+    return slot_id(*find_slot(vocabulary, spelling, hash_text(vocabulary->seed, spelling)));
+}
+
+/* False if that is too long for a token. */
+static bool join(hr_span left, hr_span right, char storage[HR_MAX_TOKEN_BYTES], hr_span *joined)
+{
+    *joined = (hr_span){right.length == 0 ? left.text : storage, left.length + right.length};
+    if (joined->length > HR_MAX_TOKEN_BYTES)
+        return false;
+    if (right.length > 0) {
+        memcpy(storage, left.text, left.length);
+        memcpy(storage + left.length, right.text, right.length);
+    }
+    return true;
 }
 
 static int32_t find_joined(const hr_vocabulary *vocabulary, hr_span left, hr_span right)
 {
-    char joined[HR_MAX_TOKEN_BYTES];
-    const size_t length = left.length + right.length;
-    if (length > sizeof joined)
-        return HR_NO_TOKEN;
-    memcpy(joined, left.text, left.length);
-    memcpy(joined + left.length, right.text, right.length);
-    return hr_vocabulary_find(vocabulary, (hr_span){joined, length});
+    char storage[HR_MAX_TOKEN_BYTES];
+    hr_span joined;
+    return join(left, right, storage, &joined) ? hr_vocabulary_find(vocabulary, joined) : HR_NO_TOKEN;
 }
 
+void hr_vocabulary_prefetch(const hr_vocabulary *vocabulary, hr_span left, hr_span right)
+{
+    char storage[HR_MAX_TOKEN_BYTES];
+    hr_span joined;
+    if (join(left, right, storage, &joined))
+        __builtin_prefetch(&vocabulary->slots[home_slot(vocabulary, hash_text(vocabulary->seed, joined))]);
+}
+
+/* A token has at most one merge for each cut, so its list is short. */
 bool hr_vocabulary_add_merge(hr_vocabulary *vocabulary, hr_span left, hr_span right)
 {
-    const hr_merge merge = {hr_vocabulary_find(vocabulary, left), hr_vocabulary_find(vocabulary, right),
-                            find_joined(vocabulary, left, right)};
-    if (merge.left == HR_NO_TOKEN || merge.right == HR_NO_TOKEN || merge.result == HR_NO_TOKEN)
+    const int32_t result = find_joined(vocabulary, left, right);
+    if (result == HR_NO_TOKEN)
         return false;
-    const uint64_t hash = hash_pair(vocabulary->seed, merge.left, merge.right);
-    *pair_slot(vocabulary, merge.left, merge.right, hash) = slot_value(hash, vocabulary->merge_count);
-    vocabulary->merges[vocabulary->merge_count++] = merge;
+    hr_merge *added = &vocabulary->merges[vocabulary->merge_count++];
+    *added = (hr_merge){(uint32_t)result, left.length, vocabulary->first_merges[result]};
+    vocabulary->first_merges[result] = (uint32_t)vocabulary->merge_count;
+    for (hr_merge *merge = added; merge->next != 0; merge = &vocabulary->merges[merge->next - 1]) {
+        if (vocabulary->merges[merge->next - 1].cut == left.length) {
+            merge->next = vocabulary->merges[merge->next - 1].next;
+            break;
+        }
+    }
     return true;
 }
 
@@ -174,8 +170,13 @@ bool hr_merge_parts(hr_span line, hr_span *left, hr_span *right)
     return true;
 }
 
-const hr_merge *hr_vocabulary_find_merge(const hr_vocabulary *vocabulary, int32_t left, int32_t right)
+const hr_merge *hr_vocabulary_find_merge(const hr_vocabulary *vocabulary, hr_span left, hr_span right)
 {
-    const uint32_t value = *pair_slot(vocabulary, left, right, hash_pair(vocabulary->seed, left, right));
-    return value == 0 ? NULL : &vocabulary->merges[slot_item(value)];
+    const int32_t result = find_joined(vocabulary, left, right);
+    if (result == HR_NO_TOKEN)
+        return NULL;
+    for (uint32_t link = vocabulary->first_merges[result]; link != 0; link = vocabulary->merges[link - 1].next)
+        if (vocabulary->merges[link - 1].cut == left.length)
+            return &vocabulary->merges[link - 1];
+    return NULL;
 }

@@ -7,8 +7,9 @@
 
 enum {
     HR_NO_TOKEN = -1,
-    HR_MAX_TOKENS = (1 << 22) - 1,
-    HR_MAX_MERGES = (1 << 22) - 1,
+    HR_ID_BITS = 22,
+    HR_MAX_TOKENS = (1 << HR_ID_BITS) - 1,
+    HR_MAX_MERGES = HR_MAX_TOKENS,
     HR_MAX_TOKEN_BYTES = 16384,
 };
 
@@ -30,16 +31,12 @@ typedef struct hr_token {
     bool ends_reply;
 } hr_token;
 
+/* A merge is filed under the token that it makes, so loading one takes a single lookup. */
 typedef struct hr_merge {
-    int32_t left, right, result;
+    uint64_t result : HR_ID_BITS;
+    uint64_t cut : 16;          /* bytes of the result that come from the left part */
+    uint64_t next : HR_ID_BITS; /* another merge with this result, as its rank plus one; or 0 */
 } hr_merge;
-
-/* Open addressing. A slot holds an item's number plus one, under ten bits of its hash, which spare most visits to
- * the wrong item. */
-typedef struct hr_hash_index {
-    uint32_t *slots;
-    size_t size;
-} hr_hash_index;
 
 typedef struct hr_vocabulary {
     hr_token *tokens;
@@ -47,7 +44,11 @@ typedef struct hr_vocabulary {
     hr_bytes spellings;
     hr_merge *merges; /* by rank: the first is applied first */
     size_t merge_count;
-    hr_hash_index by_spelling, by_pair;
+    uint32_t *first_merges; /* for each token, like hr_merge.next */
+    /* Open addressing by spelling. A slot holds an id plus one, under ten bits of the hash, which spare most visits
+     * to the wrong token. */
+    uint32_t *slots;
+    size_t slot_count;
     uint64_t seed; /* random, so that no file can be made to collide */
 } hr_vocabulary;
 
@@ -60,12 +61,15 @@ hr_status hr_vocabulary_set(hr_vocabulary *vocabulary, int32_t id, hr_span spell
                             hr_error *error);
 int32_t hr_vocabulary_find(const hr_vocabulary *vocabulary, hr_span spelling);
 
-/* Appends a merge. False if either part, or the two joined, is no token. */
+/* Starts to fetch the slot of two parts joined. Loading mostly waits for these, so it asks for a batch ahead. */
+void hr_vocabulary_prefetch(const hr_vocabulary *vocabulary, hr_span left, hr_span right);
+
+/* Appends a merge, which overrides an equal one. False if the two parts joined are no token. */
 bool hr_vocabulary_add_merge(hr_vocabulary *vocabulary, hr_span left, hr_span right);
 /* Cuts "left right" at its space. False if it has none. */
 bool hr_merge_parts(hr_span line, hr_span *left, hr_span *right);
-/* NULL if there is none. */
-const hr_merge *hr_vocabulary_find_merge(const hr_vocabulary *vocabulary, int32_t left, int32_t right);
+/* The merge of two tokens, by their spellings, or NULL. */
+const hr_merge *hr_vocabulary_find_merge(const hr_vocabulary *vocabulary, hr_span left, hr_span right);
 
 static inline hr_span hr_vocabulary_spelling(const hr_vocabulary *vocabulary, int32_t id)
 {
