@@ -1,0 +1,78 @@
+"""Opening a model and running it, at the edges: memory, damaged weights, and a full context."""
+
+import json
+import math
+import struct
+import subprocess
+
+import numpy as np
+import pytest
+from support import BUILD, tiny_models
+from support.library import HeadraceError, Model, Sampling
+from support.sequences import Sequence
+from support.tiny_models import VOCABULARY, random_tokens
+
+
+def test_a_model_too_large_for_memory_is_refused_before_loading(tmp_path):
+    """Its weights are a sparse file of 1.65 TB: a small model's, with two widths stretched."""
+    small, large = {"hidden_size": 24, "intermediate_size": 24, "head_dim": 16, "num_hidden_layers": 64}, 2**16
+    tiny_models.write(
+        tmp_path, "llama3", lambda config, _: config.update(hidden_size=large, intermediate_size=large), **small
+    )
+    header, end = {}, 0
+    for name, values in tiny_models.llama_weights(tiny_models.LLAMA | small).items():
+        shape = [large if size == 24 else size for size in values.shape]
+        header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [end, end := end + 2 * math.prod(shape)]}
+    text = json.dumps(header).encode()
+    with open(tmp_path / "model.safetensors", "wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        file.truncate(8 + len(text) + end)
+    try:
+        with pytest.raises(HeadraceError, match=r"need 165\d{4}\.\d MB of memory, but the cpu device has [\d.]+ MB"):
+            Model(tmp_path)
+    finally:
+        (tmp_path / "model.safetensors").unlink()
+
+
+def test_info_counts_the_weights_and_the_pages_in_use(tmp_path):
+    sizes = {}
+    tiny_models.write(
+        tmp_path, "llama3", edit=lambda _, tensors: sizes.update({k: v.nbytes for k, v in tensors.items()})
+    )
+    with Model(tmp_path, context=200, batch=10**9) as model, Sequence(model) as sequence:
+        info = model.info
+        assert (info.vocabulary, info.context, info.batch, info.kv_bytes) == (VOCABULARY, 200, 8192, 0)
+        assert info.weight_bytes == sum(sizes.values())
+        assert info.bytes_per_token == info.weight_bytes - sizes["model.embed_tokens.weight"] + 64 * 4
+        sequence.logits(random_tokens(65), 1)
+        layers, kv_width = 2, 32
+        assert model.info.kv_bytes == 128 * layers * 2 * kv_width * 4
+
+
+@pytest.mark.parametrize("precision", ["fast", "exact"])
+@pytest.mark.parametrize("tensor", ["lm_head.weight", "model.layers.0.mlp.up_proj.weight"])
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_a_nan_in_the_logits_is_an_error(tmp_path, precision, tensor, temperature):
+    tiny_models.write(tmp_path, "llama3", edit=lambda _, tensors: np.put(tensors[tensor], 777, np.nan))
+    with Model(tmp_path, precision=precision) as model, pytest.raises(HeadraceError, match="NaN") as raised:
+        model.generate(random_tokens(5), temperature=temperature)
+    assert raised.value.status == "numeric"
+
+
+def test_a_reply_ends_at_the_last_learned_position(tmp_path):
+    tiny_models.write(tmp_path, "gpt2")
+    with Model(tmp_path) as model, Sequence(model) as sequence:
+        for length, count in ((500, 12), (511, 1), (512, 1)):
+            pieces = sequence.reply(random_tokens(length), Sampling(ignore_end=True))
+            assert [piece.finish for piece in pieces] == [0] * (count - 1) + [4]
+        with pytest.raises(HeadraceError, match="513 tokens, but the context holds 512"):
+            sequence.start(random_tokens(513), None)
+
+
+def test_the_example_prints_what_the_command_does(tmp_path, headrace):
+    tiny_models.write(tmp_path, "llama")
+    (tmp_path / "chat_template.jinja").write_text("{{ messages[0].content }}")
+    (tmp_path / "generation_config.json").write_text('{"max_new_tokens": 20}')
+    found = subprocess.run([BUILD / "example_generate", tmp_path], capture_output=True, check=True).stdout.decode()
+    reply = json.loads(headrace("run", tmp_path, "-p", "What is the capital of France?", "--json").stdout)
+    assert found == reply["text"] + "\n" and len(found) > 5

@@ -1,0 +1,56 @@
+"""Sequences that last across calls, for tests of reuse and of several replies at once."""
+
+import ctypes
+from ctypes import POINTER, byref
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from support.library import Handle, Piece, Sampling, call, create
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """A copy of an hr_piece. Two are equal if a caller would see the same reply."""
+
+    token: int
+    finish: int
+    text: str
+    logprob: float
+    seed: int = field(compare=False)
+    cached_tokens: int = field(compare=False)
+
+
+class Sequence(Handle):
+    def __init__(self, model):
+        super().__init__(create("hr_sequence_open", model.handle), "hr_sequence_close")
+        self.vocabulary = model.info.vocabulary
+
+    def start(self, tokens, sampling):
+        call("hr_sequence_start", self.handle, np.array(tokens, np.int32), len(tokens), sampling)
+
+    def pieces(self, function="hr_sequence_next"):
+        """The rest of the reply; or, with hr_sequence_poll, what is ready of it."""
+        pieces, pointer = [], POINTER(Piece)()
+        while True:
+            call(function, self.handle, byref(pointer))
+            if not pointer:
+                return pieces
+            piece = pointer.contents
+            text = ctypes.string_at(piece.text, piece.length).decode()
+            pieces.append(Drawn(piece.token, piece.finish, text, piece.logprob, piece.seed, piece.cached_tokens))
+
+    def reply(self, tokens, sampling):
+        self.start(tokens, sampling)
+        return self.pieces()
+
+    def logits(self, tokens, rows):
+        logits = np.empty((rows, self.vocabulary), np.float32)
+        call("hr_sequence_logits", self.handle, np.array(tokens, np.int32), len(tokens), rows, logits)
+        return logits
+
+
+def default_sampling(model):
+    sampling = Sampling()
+    call("hr_model_sampling", model.handle, sampling)
+    return sampling
