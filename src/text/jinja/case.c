@@ -3,7 +3,7 @@
 
 #include "text/jinja/text.h"
 
-enum { DOTTED_I = 0x130, COMBINING_DOT = 0x307, CAPITAL_SIGMA = 0x3A3, FINAL_SIGMA = 0x3C2, MAX_FOLDED = 4 };
+enum { DOTTED_I = 0x130, COMBINING_DOT = 0x307, CAPITAL_SIGMA = 0x3A3, FINAL_SIGMA = 0x3C2, IOTA = 0x3B9, IOTA_SUBSCRIPT = 0x345, MAX_FOLDED = 4 };
 
 static bool in_categories(int32_t code, utf8proc_category_t first, utf8proc_category_t last)
 {
@@ -98,7 +98,10 @@ static void write_folded(jinja_run *run, int32_t code, jinja_case change, bool l
         return;
     }
     for (utf8proc_ssize_t i = 0; i < count && i < MAX_FOLDED; i++) {
-        const bool capital = change == JINJA_UPPER || (change == JINJA_TITLE && i == 0);
+        const bool capital = change == JINJA_UPPER || (change == JINJA_TITLE && (i == 0 || !is_cased(folded[0])));
+        /* In title case an iota that was written under its letter stays there. */
+        if (change == JINJA_TITLE && i > 0 && folded[i] == IOTA)
+            folded[i] = IOTA_SUBSCRIPT;
         hr_jinja_write_code(run, capital ? utf8proc_toupper(folded[i]) : folded[i], literal);
     }
 }

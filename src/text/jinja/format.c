@@ -202,12 +202,10 @@ jinja_value hr_jinja_percent(jinja_run *run, jinja_value format, jinja_value arg
     }
     /* Python lets anything that can be indexed go unused. */
     const bool optional =
-        arguments.kind == JINJA_DICT || arguments.kind == JINJA_LIST || arguments.kind == JINJA_UNDEFINED;
+        arguments.kind == JINJA_DICT || arguments.kind == JINJA_LIST || arguments.kind == JINJA_RANGE || arguments.kind == JINJA_UNDEFINED;
     if (used < (arguments.kind == JINJA_TUPLE ? arguments.count : !optional))
         hr_jinja_fail(run, "the format has fewer fields than arguments");
-    jinja_value result = hr_jinja_take(run, start);
-    result.markup = format.markup;
-    return result;
+    return hr_jinja_like(format, hr_jinja_take(run, start));
 }
 
 static field read_brace_field(jinja_run *run, jinja_value text, bool numeric)

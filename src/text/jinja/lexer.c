@@ -63,8 +63,8 @@ static size_t match_tag(const jinja_lexer *lexer, size_t tag, const char *word)
     if (peek(lexer, tag + 1) != '%' || !accept(lexer, &end, word))
         return 0;
     end = skip_space(lexer, end);
-    if (strcmp(word, "raw") == 0 && accept(lexer, &end, "%}")) /* the one tag that keeps its newline */
-        return end;
+    if (strcmp(word, "raw") == 0 && peek(lexer, end) != '-') /* the one tag that keeps its newline */
+        return accept(lexer, &end, "%}") ? end : 0;
     return accept_closer(lexer, &end, "%}") ? end : 0;
 }
 

@@ -78,13 +78,13 @@ static jinja_value filter_list(jinja_run *run, const jinja_call *call)
 /* The variant is the index: 0 for first, -1 for last. */
 static jinja_value filter_end(jinja_run *run, const jinja_call *call)
 {
-    const jinja_value value = call->self;
+    jinja_value value = call->self;
     if (value.kind == JINJA_GENERATOR && call->variant != 0)
         hr_jinja_fail(run, "a generator has no last item; apply 'list' first");
     if (value.kind == JINJA_GENERATOR && *value.cursor < value.count)
         return value.items[(*value.cursor)++];
-    return hr_jinja_get_item(run, value.kind == JINJA_STRING ? value : hr_jinja_list(run, value),
-                             hr_jinja_integer(call->variant));
+    value.markup &= call->variant != 0; /* Jinja takes the first by iterating, which gives plain strings */
+    return hr_jinja_get_item(run, value.kind == JINJA_STRING ? value : hr_jinja_list(run, value), hr_jinja_integer(call->variant));
 }
 
 static jinja_value filter_reverse(jinja_run *run, const jinja_call *call)

@@ -83,9 +83,7 @@ static jinja_value repeat(jinja_run *run, jinja_value value, int64_t times)
     if (value.kind == JINJA_STRING) {
         const size_t start = hr_jinja_begin(run);
         hr_jinja_write_times(run, value, times);
-        jinja_value repeated = hr_jinja_take(run, start);
-        repeated.markup = value.markup;
-        return repeated;
+        return hr_jinja_like(value, hr_jinja_take(run, start));
     }
     const size_t copies = times > 0 && value.count ? (size_t)times : 0, size = value.count * sizeof value;
     jinja_value *items = hr_jinja_alloc(run, copies, size);

@@ -182,7 +182,7 @@ static jinja_value stride_string(jinja_run *run, jinja_value string, int64_t fir
         for (int64_t moved = 0; i + 1 < count && moved > step; moved--)
             offset = hr_jinja_previous(string, offset);
     }
-    return hr_jinja_take(run, start);
+    return hr_jinja_like(string, hr_jinja_take(run, start));
 }
 
 jinja_value hr_jinja_slice(jinja_run *run, jinja_value value, jinja_value start, jinja_value stop, jinja_value step)

@@ -133,7 +133,7 @@ jinja_value hr_jinja_replace(jinja_run *run, jinja_value string, jinja_value old
         if (match == JINJA_NOT_FOUND)
             break;
         hr_jinja_write_part(run, string, copied, match);
-        hr_jinja_write(run, replacement);
+        hr_jinja_write(run, string.markup ? hr_jinja_escape(run, replacement) : replacement);
         done++;
         copied = from = match + old.count;
         if (old.count == 0 && from == string.count)
@@ -144,7 +144,7 @@ jinja_value hr_jinja_replace(jinja_run *run, jinja_value string, jinja_value old
     if (done == 0)
         return string;
     hr_jinja_write_part(run, string, copied, string.count);
-    return hr_jinja_take(run, start);
+    return hr_jinja_like(string, hr_jinja_take(run, start));
 }
 
 jinja_value hr_jinja_join(jinja_run *run, jinja_value separator, jinja_value list)
@@ -164,7 +164,7 @@ jinja_value hr_jinja_pad(jinja_run *run, jinja_value string, int64_t width, jinj
     const int64_t left = sides == JINJA_BOTH ? missing / 2 + (missing & width & 1) : sides == JINJA_LEFT ? missing : 0;
     const size_t start = hr_jinja_begin(run);
     hr_jinja_write_padded(run, string, fill, left, missing - left);
-    return hr_jinja_take(run, start);
+    return hr_jinja_like(string, hr_jinja_take(run, start));
 }
 
 jinja_value hr_jinja_escape(jinja_run *run, jinja_value value)

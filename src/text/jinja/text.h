@@ -26,6 +26,13 @@ static inline bool hr_jinja_spells(jinja_value value, const char *text)
     return value.kind == JINJA_STRING && value.count == strlen(text) && memcmp(value.text, text, value.count) == 0;
 }
 
+/* What is made from markup is markup too. */
+static inline jinja_value hr_jinja_like(jinja_value original, jinja_value made)
+{
+    made.markup = original.markup;
+    return made;
+}
+
 bool hr_jinja_is_literal_at(jinja_value string, size_t offset);
 /* Whether a number, or any byte of a string, came from the request. */
 bool hr_jinja_is_literal(jinja_run *run, jinja_value value);

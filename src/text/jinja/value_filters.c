@@ -90,9 +90,7 @@ static jinja_value filter_indent(jinja_run *run, const jinja_call *call)
             hr_jinja_write(run, indent);
         hr_jinja_write(run, lines.items[i]);
     }
-    jinja_value indented = hr_jinja_take(run, start);
-    indented.markup = string.markup;
-    return indented;
+    return hr_jinja_like(string, hr_jinja_take(run, start));
 }
 
 static jinja_value filter_truncate(jinja_run *run, const jinja_call *call)
