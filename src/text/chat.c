@@ -1,7 +1,6 @@
 /* A model's chat templates: loading them, and rendering a request with the one that suits it. */
 #include "text/chat.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -82,87 +81,6 @@ void hr_template_free(hr_template *chat)
     free(chat);
 }
 
-/* Whether a template reads content as a list of parts shows only in what it renders, so we try it on a short
- * conversation in which one role has two parts. */
-
-#define USER "{\"role\":\"user\",\"content\":\"a\"}"
-#define CALL                                                                                                \
-    "{\"role\":\"assistant\",\"content\":\"\",\"tool_calls\":[{\"id\":\"call00001\",\"type\":\"function\"," \
-    "\"function\":{\"name\":\"f\",\"arguments\":{}}}]}"
-#define FIRST "FIRST_PROBE"
-#define SECOND "SECOND_PROBE"
-#define UNREAD "UNREAD_PROBE" /* in a field that shows only if the list is dumped whole */
-
-static const struct probe {
-    const char *role, *before, *fields, *after;
-} probes[] = {
-    {"system", "", "", "," USER},
-    {"developer", "", "", "," USER},
-    {"user", "", "", ""},
-    {"assistant", USER ",", "", "," USER},
-    {"tool", USER "," CALL ",", "\"tool_call_id\":\"call00001\",\"name\":\"f\",", ""},
-};
-
-typedef struct rendering {
-    hr_chat_request request; /* first, so that takes_parts can find the rest */
-    const hr_jinja *jinja;
-    unsigned probed, taken; /* a bit for each of `probes` */
-} rendering;
-
-static bool always(hr_chat_request *request, const char *role)
-{
-    (void)request, (void)role;
-    return true;
-}
-
-static void free_rendered(hr_rendered *rendered)
-{
-    hr_bytes_free(&rendered->text);
-    hr_bytes_free(&rendered->literal);
-}
-
-static bool passes_probe(const rendering *job, const struct probe *probe)
-{
-    char text[800];
-    const int length = snprintf(text, sizeof text,
-                                "{\"messages\":[%s{\"role\":\"%s\",%s\"content\":[{\"type\":\"text\",\"text\":\"" FIRST
-                                "\",\"x\":\"" UNREAD "\"},{\"type\":\"text\",\"text\":\"" SECOND "\"}]}%s]}",
-                                probe->before, probe->role, probe->fields, probe->after);
-    hr_chat_request request = {.tokens = job->request.tokens, .takes_parts = always};
-    hr_rendered out = {0};
-    const hr_json *body;
-    bool passes = false;
-    if (hr_json_parse(&request.arena, text, (size_t)length, "probe", &body, NULL) == HR_OK) {
-        /* The template may need the request's other fields, such as its tools. The last "messages" counts. */
-        const hr_json *original = job->request.body;
-        hr_json_member *members = hr_arena_alloc(&request.arena, (size_t)original->count + 1, sizeof *members);
-        if (members) {
-            memcpy(members, original->members, original->count * sizeof *members);
-            members[original->count] = body->members[0];
-            request.body = &(hr_json){.kind = HR_JSON_OBJECT, .count = original->count + 1, .members = members};
-            passes = hr_jinja_render(job->jinja, hr_chat_variables, &request, &out.text, &out.literal, NULL) == HR_OK &&
-                     strstr(out.text.data, FIRST) && strstr(out.text.data, SECOND) && !strstr(out.text.data, UNREAD);
-        }
-    }
-    free_rendered(&out);
-    hr_arena_free(&request.arena);
-    return passes;
-}
-
-static bool takes_parts(hr_chat_request *request, const char *role)
-{
-    rendering *job = (rendering *)request;
-    for (unsigned i = 0; i < sizeof probes / sizeof *probes; i++) {
-        if (strcmp(probes[i].role, role) != 0)
-            continue;
-        if (!(job->probed >> i & 1))
-            job->taken |= (unsigned)passes_probe(job, &probes[i]) << i;
-        job->probed |= 1U << i;
-        return job->taken >> i & 1;
-    }
-    return false;
-}
-
 /* Cuts the prompt where the last message's text ends. A template that trims the message takes the space of the mark,
  * and would have taken the message's own trailing space too. */
 static void cut_at_mark(jinja_run *run, void *data)
@@ -192,21 +110,22 @@ hr_status hr_template_render(const hr_template *chat, const hr_json *request, hr
     const size_t variant = choose_variant(chat, request);
     if (chat->faults[variant].status != HR_OK)
         return hr_fail(error, chat->faults[variant].status, "%s", chat->faults[variant].message);
-    rendering job = {{request, &chat->tokens, takes_parts}, &chat->variants[variant]};
+    const hr_jinja *jinja = &chat->variants[variant];
+    hr_chat_request job = {.body = request, .tokens = &chat->tokens, .jinja = jinja};
     hr_error first;
-    hr_status status = hr_jinja_render(job.jinja, hr_chat_variables, &job.request, &out->text, &out->literal, &first);
+    hr_status status = hr_jinja_render(jinja, hr_chat_variables, &job, &out->text, &out->literal, &first);
     /* Only a request that fails as it stands is mended, so whatever transformers can render is rendered alike. */
-    for (unsigned mend = 1; status == HR_ERROR_FORMAT && mend <= job.request.mendable; mend++) {
-        job.request.mend = mend;
-        if (!(mend & ~job.request.mendable) &&
-            hr_jinja_render(job.jinja, hr_chat_variables, &job.request, &out->text, &out->literal, NULL) == HR_OK)
+    for (unsigned mend = 1; status == HR_ERROR_FORMAT && mend <= job.mendable; mend++) {
+        job.mend = mend;
+        if (!(mend & ~job.mendable) &&
+            hr_jinja_render(jinja, hr_chat_variables, &job, &out->text, &out->literal, NULL) == HR_OK)
             status = HR_OK;
     }
-    hr_arena_free(&job.request.arena);
+    hr_arena_free(&job.arena);
     if (status != HR_OK)
         return hr_fail(error, status, "%s", first.message);
     jinja_run run = {0};
-    return job.request.continues ? hr_jinja_protect(&run, cut_at_mark, out, error) : HR_OK;
+    return job.continues ? hr_jinja_protect(&run, cut_at_mark, out, error) : HR_OK;
 }
 
 hr_status hr_template_export(const hr_source *source, hr_gguf_metadata *metadata, hr_error *error)

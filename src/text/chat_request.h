@@ -16,8 +16,8 @@ enum {
 typedef struct hr_chat_request {
     const hr_json *body;
     const hr_json *tokens; /* an object of special tokens */
-    /* Whether the template reads a list of parts in a message of this role. Otherwise it is given one string. */
-    bool (*takes_parts)(struct hr_chat_request *request, const char *role);
+    const hr_jinja *jinja;
+    unsigned probed, takes_parts; /* what is known of the template, with a bit for each role */
     unsigned mend;
 
     /* Set by hr_chat_variables. */
@@ -28,5 +28,8 @@ typedef struct hr_chat_request {
 
 /* A jinja_provider, whose data is an hr_chat_request. */
 void hr_chat_variables(jinja_run *run, jinja_dict *variables, void *data);
+
+/* chat_probe.c: whether the template reads a list of parts in a message of this role. If not, it is given a string. */
+bool hr_chat_takes_parts(hr_chat_request *request, const char *role);
 
 #endif

@@ -12,7 +12,11 @@ from support.library import HeadraceError, Template, Tokenizer, quantize
 USER = {"role": "user", "content": "hi"}
 TOOLS = [{"type": "function", "function": {"name": "f"}}]
 PARTS = [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]
-NAMED = [{"name": "tool_use", "template": "tools"}, {"name": "rag", "template": "{{"}, {"name": "default", "template": "plain"}]
+NAMED = [
+    {"name": "tool_use", "template": "tools"},
+    {"name": "rag", "template": "{{"},
+    {"name": "default", "template": "plain"},
+]
 
 
 def each(body):
@@ -23,8 +27,8 @@ def calling(arguments):
     return {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "f", "arguments": arguments}}]}
 
 
-def prompt_of(path, *messages, model=None, **fields):
-    with Template(path, model) as template:
+def prompt_of(path, *messages, tokens_from=None, **fields):
+    with Template(path, tokens_from) as template:
         return template.render({"messages": messages or [USER], **fields})[0]
 
 
@@ -37,7 +41,9 @@ def save(folder, files):
 
 @pytest.fixture
 def render(tmp_path):
-    return lambda source, *messages, **fields: prompt_of(save(tmp_path, {"t.jinja": source}) / "t.jinja", *messages, **fields)
+    return lambda source, *messages, **fields: prompt_of(
+        save(tmp_path, {"t.jinja": source}) / "t.jinja", *messages, **fields
+    )
 
 
 @pytest.fixture
@@ -46,7 +52,9 @@ def folder(tmp_path):
 
 
 def test_nulls_and_unknown_fields_are_accepted(render):
-    nulls = dict.fromkeys(["tools", "documents", "add_generation_prompt", "chat_template_kwargs", "continue_final_message"])
+    nulls = dict.fromkeys(
+        ["tools", "documents", "add_generation_prompt", "chat_template_kwargs", "continue_final_message"]
+    )
     source = "{{ messages }} {{ tools }} {{ documents }} {{ add_generation_prompt }} {{ model }}"
     found = render(source, USER | {"name": None, "tool_calls": None, "mood": 1}, model="m", **nulls)
     assert found == "[{'role': 'user', 'content': 'hi', 'mood': 1}] None None True "
@@ -170,9 +178,9 @@ def test_special_tokens_of_a_folder(newer, eos, folder):
             "special_tokens_map.json": {"eos_token": "old", "unk_token": {"content": "U"}},
         }
     )
-    assert prompt_of(path / "t.jinja", model=path) == f"B,{eos},U,I,,"
+    assert prompt_of(path / "t.jinja", tokens_from=path) == f"B,{eos},U,I,,"
     overrides = {"bos_token": None, "eos_token": "X"}
-    assert prompt_of(path / "t.jinja", model=path, chat_template_kwargs=overrides) == "B,X,U,I,,"
+    assert prompt_of(path / "t.jinja", tokens_from=path, chat_template_kwargs=overrides) == "B,X,U,I,,"
 
 
 def test_templates_and_tokens_of_a_gguf_file(tmp_path):

@@ -125,6 +125,7 @@ def sections():
     return [pytest.param(lines, id=title) for title, *lines in (part.splitlines() for part in text.split("\n## ")[1:])]
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
 @pytest.mark.parametrize("lines", sections())
 def test_table_of_cases(lines, load):
     for line in filter(None, lines):
@@ -163,7 +164,13 @@ def test_random_white_space_control(load):
     draw = random.Random(1)
 
     def tag(left, inside, right):
-        return left + draw.choice(["", "", "-", "+"]) + inside + draw.choice(["", "", "-", "+"][: 3 + (right != "}}")]) + right
+        return (
+            left
+            + draw.choice(["", "", "-", "+"])
+            + inside
+            + draw.choice(["", "", "-", "+"][: 3 + (right != "}}")])
+            + right
+        )
 
     def text():
         return "".join(draw.choices([" ", "\t", "\n", "\n", "\r\n", "\r", "x", "\u00a0", "{ "], k=draw.randrange(4)))
@@ -198,7 +205,9 @@ def test_random_slices_and_string_methods(load):
     assert [found for form in forms for found in differences(load, "{{ [" + form + "] }}", inputs)] == []
 
 
-@pytest.mark.parametrize("method", ["upper", "lower", "title", "capitalize", "swapcase", "casefold", "isalpha", "strip"])
+@pytest.mark.parametrize(
+    "method", ["upper", "lower", "title", "capitalize", "swapcase", "casefold", "isalpha", "strip"]
+)
 def test_case_of_every_letter(method, render):
     # Only characters of Unicode 3.2, so that the versions of Python's tables and of utf8proc's do not matter.
     known = [chr(code) for code in range(0x2500) if unicodedata.ucd_3_2_0.category(chr(code)) != "Cn"]

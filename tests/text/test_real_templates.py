@@ -25,7 +25,10 @@ PARAMETERS = {
 }
 TOOLS = [
     {"type": "function", "function": {"name": "weather", "description": "It's the sky.\n", "parameters": PARAMETERS}},
-    {"type": "function", "function": {"name": "now", "description": "", "parameters": {"type": "object", "properties": {}}}},
+    {
+        "type": "function",
+        "function": {"name": "now", "description": "", "parameters": {"type": "object", "properties": {}}},
+    },
 ]
 ARGUMENTS = {"city": "Zürich\n'🌍'", "days": [1, 2], "area": {"km": 2.50, "wet": True, "name": None}}
 
@@ -55,7 +58,12 @@ REQUESTS = {
         "tools": TOOLS,
     },
     "reasoning": {
-        "messages": [USER, say("assistant", "A", reasoning_content="Hm.\n"), USER, say("assistant", "B", reasoning="So")],
+        "messages": [
+            USER,
+            say("assistant", "A", reasoning_content="Hm.\n"),
+            USER,
+            say("assistant", "B", reasoning="So"),
+        ],
         "add_generation_prompt": False,
         "chat_template_kwargs": {"enable_thinking": True, "reasoning_effort": "low"},
     },
@@ -81,7 +89,9 @@ def transformers_gives(tokenizer, source, request):
 def we_give(path, request):
     try:
         with Template(path) as template:
-            return template.render(request | {"chat_template_kwargs": TOKENS | request.get("chat_template_kwargs", {})})[0]
+            return template.render(
+                request | {"chat_template_kwargs": TOKENS | request.get("chat_template_kwargs", {})}
+            )[0]
     except HeadraceError as error:
         return error
 

@@ -5,7 +5,8 @@
 #define SMALL "{'messages': [{'role': 'user', 'content': 'a'}]}"
 #define FOREVER(body) "{% for i in range(100000) %}{% for j in range(100000) %}" body "{% endfor %}{% endfor %}"
 #define BIG "{% set big = 'é' * 1000 * 1000 %}"
-#define NESTED(value) "{% set n = namespace(a=1, b=1) %}{% for i in range(9999) %}{% set n.a, n.b = " value " %}{% endfor %}"
+#define NESTED(value) \
+    "{% set n = namespace(a=1, b=1) %}{% for i in range(9999) %}{% set n.a, n.b = " value " %}{% endfor %}"
 
 static void check_limit(const char *folder, const char *source, const char *part)
 {
@@ -22,7 +23,10 @@ static void test_work_is_limited(void **state)
     check_limit(*state, BIG FOREVER("{% set x = big + big %}"), "steps");
     check_limit(*state, BIG FOREVER("{% set x = big[500000] %}"), "steps");
     check_limit(*state, BIG "{{ big.rfind(big[:500000] + 'x') }}", "steps");
-    check_limit(*state, "{% set n = namespace(a=1) %}{% for i in range(60) %}{% set n.a = [n.a, n.a] %}{% endfor %}{{ n.a == n.a }}", "steps");
+    check_limit(
+        *state,
+        "{% set n = namespace(a=1) %}{% for i in range(60) %}{% set n.a = [n.a, n.a] %}{% endfor %}{{ n.a == n.a }}",
+        "steps");
     check_limit(*state, "{{ range(100001) }}", "100000 items");
 }
 
@@ -50,9 +54,9 @@ static void test_recursion_is_limited(void **state)
 static void test_nesting_in_the_source_is_limited(void **state)
 {
     static const char *const cases[][3] = {
-        {"{{ ", "(", "1 }}"}, {"{{ ", "[{1:", "1 }}"}, {"{{ ", "-", "1 }}"}, {"{{ ", "not ", "1 }}"},
-        {"{{ ", "1+", "1 }}"}, {"{{ a", ".b", " }}"}, {"{{ a", "|trim", " }}"}, {"{{ ", "1 if 1 else ", "1 }}"},
-        {"{{ ", "f(", " }}"}, {"", "{% if 1 %}", ""},
+        {"{{ ", "(", "1 }}"},  {"{{ ", "[{1:", "1 }}"}, {"{{ ", "-", "1 }}"},     {"{{ ", "not ", "1 }}"},
+        {"{{ ", "1+", "1 }}"}, {"{{ a", ".b", " }}"},   {"{{ a", "|trim", " }}"}, {"{{ ", "1 if 1 else ", "1 }}"},
+        {"{{ ", "f(", " }}"},  {"", "{% if 1 %}", ""},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         hr_bytes source = {0};
@@ -85,7 +89,9 @@ static void check_fits(const char *folder, const char *source, size_t count, siz
     hr_bytes_free(&request);
 }
 
-#define GATHER(start, step, end) "{% set n = namespace(out=" start ") %}{% for m in messages %}{% set n.out = " step " %}{% endfor %}{{ n.out" end " }}"
+#define GATHER(start, step, end)                                                                                      \
+    "{% set n = namespace(out=" start ") %}{% for m in messages %}{% set n.out = " step " %}{% endfor %}{{ n.out" end \
+    " }}"
 
 static void test_large_jobs_fit(void **state)
 {
@@ -93,10 +99,13 @@ static void test_large_jobs_fit(void **state)
     check_fits(*state, GATHER("''", "n.out + '<' + m.content|trim + '>'", ""), count, size, count * (size + 2));
     check_fits(*state, GATHER("''", "m.content ~ n.out", ""), count, size, count * size);
     check_fits(*state, GATHER("''", "'(' + n.out + m.content + ')'", ""), count, size, count * (size + 2));
-    check_fits(*state, GATHER("''", "n.out.rstrip() + m.content if n.out|length < 1e9 and not n.out.endswith('!')", ""), count, size, count * size);
+    check_fits(*state, GATHER("''", "n.out.rstrip() + m.content if n.out|length < 1e9 and not n.out.endswith('!')", ""),
+               count, size, count * size);
     check_fits(*state, GATHER("[]", "n.out + [m.content]", "|join"), count, size, count * size);
-    check_fits(*state, "{% for m in messages %}{{ messages[loop.index:]|length > 0 and 'x' or 'y' }}{% endfor %}", count, 10, count);
-    check_fits(*state, "{{ messages[0].content.split(',')|join(';')|upper|replace('É', 'EE')|tojson }}", 1, 2000000, 2000002);
+    check_fits(*state, "{% for m in messages %}{{ messages[loop.index:]|length > 0 and 'x' or 'y' }}{% endfor %}",
+               count, 10, count);
+    check_fits(*state, "{{ messages[0].content.split(',')|join(';')|upper|replace('É', 'EE')|tojson }}", 1, 2000000,
+               2000002);
     /* Together the passes make more than the memory limit, but none keeps what it made. */
     check_fits(*state, BIG "{% for m in messages %}{% set x = m.content + big %}.{% endfor %}", 200, 10, 200);
 }
@@ -104,10 +113,8 @@ static void test_large_jobs_fit(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        scratch_test(test_work_is_limited),
-        scratch_test(test_output_and_memory_are_limited),
-        scratch_test(test_recursion_is_limited),
-        scratch_test(test_nesting_in_the_source_is_limited),
+        scratch_test(test_work_is_limited),      scratch_test(test_output_and_memory_are_limited),
+        scratch_test(test_recursion_is_limited), scratch_test(test_nesting_in_the_source_is_limited),
         scratch_test(test_large_jobs_fit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

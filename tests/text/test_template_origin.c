@@ -39,16 +39,18 @@ static void test_origin_survives_every_operation(void **state)
         {"{{ '%s|%9s' % (c, s) }}", "« aé,b »| <« aé,b »>"},
         {"{{ '{}|{:.3}'.format(c, s) }}{{ (c + '{}').format(1) }}", "« aé,b »|<« a aé,b »1"},
         {"{{ s[:3] * 2 }}{{ c[1]|center(3) }}{{ s|indent(1, true) }}", "<« a»<« a» «a»  <« aé,b »>"},
-        {"{{ s|list|reverse|join }}{{ s|first }}{{ s|max }}", ">« b,éa »<«é»"},
+        {"{{ s|list|reverse|join }}{{ s|first }}{{ s|max }}", ">« b,éa »<<«é»"},
         {"{% set t %}[{{ s }}]{% endset %}{{ t[1:] }}", "<« aé,b »>]"},
         {"{% macro m(x) %}({{ x }}){% endmacro %}{% filter upper %}{{ m(c) }}{% endfilter %}", "(« AÉ,B »)"},
-        {"{% set n = namespace(s='') %}{% for x in c|trim %}{% set n.s = x + n.s + '.' %}{% endfor %}{{ n.s }}", "«b,éa»...."},
+        {"{% set n = namespace(s='') %}{% for x in c|trim %}{% set n.s = x + n.s + '.' %}{% endfor %}{{ n.s }}",
+         "«b,éa»...."},
         {"{{ strftime_now('%%' + c[1]) }}", "%«a»"},
         {"{% for k, v in tools[0].items() %}<{{ k }}={{ v }}>{% endfor %}", "<«k»=«[7, 'v']»>"},
         {"<{{ tools|tojson }}>{{ documents[0] }}", "<«[{\"k\": [7, \"v\"]}]»>«{'t': 'd'}»"},
         {"<|{{ tools[0].k[0] + 1 }}|>{{ '%02d' % tools[0].k[0] }}", "<|«8»|>0«7»"},
     };
-    static const char request[] = "{'messages': [{'role': 'user', 'content': ' aé,b '}], 'tools': [{'k': [7, 'v']}], 'documents': [{'t': 'd'}]}";
+    static const char request[] =
+        "{'messages': [{'role': 'user', 'content': ' aé,b '}], 'tools': [{'k': [7, 'v']}], 'documents': [{'t': 'd'}]}";
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         hr_bytes source = {0};
         hr_bytes_printf(&source, "{%% set c = messages[0].content %%}{%% set s = '<' + c + '>' %%}%s", cases[i][0]);
@@ -75,7 +77,9 @@ static void test_only_special_token_variables_are_the_templates_own(void **state
 
 static void test_parts_arguments_and_reasoning_are_literal(void **state)
 {
-    check(*state, "{% set m = messages[0] %}<{{ m.content + '' }}><{{ m.thinking }}><{{ m.tool_calls[0].function.arguments|first }}>",
+    check(*state,
+          "{% set m = messages[0] %}<{{ m.content + '' }}><{{ m.thinking }}><{{ "
+          "m.tool_calls[0].function.arguments|first }}>",
           "{'messages': [{'role': 'assistant', 'reasoning': 'r', 'content': [{'type': 'text', 'text': 'a'},"
           "{'type': 'text', 'text': 'b'}], 'tool_calls': [{'function': {'name': 'f', 'arguments': '{\\'k\\': 1}'}}]}]}",
           "<«a\nb»><«r»><«k»>");
@@ -87,7 +91,8 @@ static void *render_often(void *chat)
     bool right = true;
     for (int i = 0; i < 500; i++) {
         hr_rendered out = {0};
-        right &= render_request(chat, i % 2 ? "{'messages': [{'role': 'odd'}]}" : "{'messages': [{'role': 'even'}]}", &out, NULL) == HR_OK &&
+        right &= render_request(chat, i % 2 ? "{'messages': [{'role': 'odd'}]}" : "{'messages': [{'role': 'even'}]}",
+                                &out, NULL) == HR_OK &&
                  strcmp(out.text.data, i % 2 ? "ab.odd" : "ab.even") == 0;
         free_rendered(&out);
     }

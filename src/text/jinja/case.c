@@ -3,7 +3,15 @@
 
 #include "text/jinja/text.h"
 
-enum { DOTTED_I = 0x130, COMBINING_DOT = 0x307, CAPITAL_SIGMA = 0x3A3, FINAL_SIGMA = 0x3C2, IOTA = 0x3B9, IOTA_SUBSCRIPT = 0x345, MAX_FOLDED = 4 };
+enum {
+    DOTTED_I = 0x130,
+    COMBINING_DOT = 0x307,
+    CAPITAL_SIGMA = 0x3A3,
+    FINAL_SIGMA = 0x3C2,
+    IOTA = 0x3B9,
+    IOTA_SUBSCRIPT = 0x345,
+    MAX_FOLDED = 4
+};
 
 static bool in_categories(int32_t code, utf8proc_category_t first, utf8proc_category_t last)
 {

@@ -43,10 +43,7 @@ static jinja_node *parse_name(jinja_parser *parser)
         node->value = hr_jinja_none();
     }
     node->builtin = hr_jinja_lookup(hr_jinja_globals(), name);
-    parser->mentions |= hr_jinja_spells(name, "varargs")  ? JINJA_VARARGS
-                        : hr_jinja_spells(name, "kwargs") ? JINJA_KWARGS
-                        : hr_jinja_spells(name, "caller") ? JINJA_CALLER
-                                                          : 0;
+    parser->mentions |= hr_jinja_name_flag(name);
     return node;
 }
 

@@ -201,8 +201,8 @@ jinja_value hr_jinja_percent(jinja_run *run, jinja_value format, jinja_value arg
                             format.markup && !hr_jinja_is_number(value) ? hr_jinja_escape(run, value) : value);
     }
     /* Python lets anything that can be indexed go unused. */
-    const bool optional =
-        arguments.kind == JINJA_DICT || arguments.kind == JINJA_LIST || arguments.kind == JINJA_RANGE || arguments.kind == JINJA_UNDEFINED;
+    const bool optional = arguments.kind == JINJA_DICT || arguments.kind == JINJA_LIST ||
+                          arguments.kind == JINJA_RANGE || arguments.kind == JINJA_UNDEFINED;
     if (used < (arguments.kind == JINJA_TUPLE ? arguments.count : !optional))
         hr_jinja_fail(run, "the format has fewer fields than arguments");
     return hr_jinja_like(format, hr_jinja_take(run, start));

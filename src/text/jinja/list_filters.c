@@ -84,7 +84,8 @@ static jinja_value filter_end(jinja_run *run, const jinja_call *call)
     if (value.kind == JINJA_GENERATOR && *value.cursor < value.count)
         return value.items[(*value.cursor)++];
     value.markup &= call->variant != 0; /* Jinja takes the first by iterating, which gives plain strings */
-    return hr_jinja_get_item(run, value.kind == JINJA_STRING ? value : hr_jinja_list(run, value), hr_jinja_integer(call->variant));
+    return hr_jinja_get_item(run, value.kind == JINJA_STRING ? value : hr_jinja_list(run, value),
+                             hr_jinja_integer(call->variant));
 }
 
 static jinja_value filter_reverse(jinja_run *run, const jinja_call *call)

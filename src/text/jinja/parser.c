@@ -63,3 +63,12 @@ jinja_node *hr_jinja_named_node(jinja_parser *parser, jinja_node_kind kind, jinj
     hr_jinja_advance(parser);
     return node;
 }
+
+uint32_t hr_jinja_name_flag(jinja_value name)
+{
+    if (hr_jinja_spells(name, "varargs"))
+        return JINJA_VARARGS;
+    if (hr_jinja_spells(name, "kwargs"))
+        return JINJA_KWARGS;
+    return hr_jinja_spells(name, "caller") ? JINJA_CALLER : 0;
+}

@@ -29,6 +29,9 @@ jinja_node *hr_jinja_node(jinja_parser *parser, jinja_node_kind kind, jinja_node
 /* Reads a name into a new node. */
 jinja_node *hr_jinja_named_node(jinja_parser *parser, jinja_node_kind kind, jinja_node *a);
 
+/* The flag of a name that has a special meaning in a macro, or 0. */
+uint32_t hr_jinja_name_flag(jinja_value name);
+
 /* Appends to a list, given the place of its last link, and gives the new last link. */
 static inline jinja_node **hr_jinja_link(jinja_node **link, jinja_node *node)
 {

@@ -88,6 +88,7 @@ static void add_block(jinja_run *run, size_t needed)
     const size_t size = needed > BLOCK_SIZE ? needed : BLOCK_SIZE;
     if (size > JINJA_MAX_MEMORY - run->memory)
         out_of_memory(run);
+    hr_jinja_spend(run, size / 256); /* the system clears fresh pages */
     jinja_block *block = run->spare;
     if (block && size == BLOCK_SIZE)
         run->spare = NULL;

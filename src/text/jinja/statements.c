@@ -142,13 +142,8 @@ static void parse_macro_body(jinja_parser *parser, jinja_node *macro, const char
     macro->b = parse_scope(parser, end, false, false)->b;
     macro->flags = parser->mentions;
     parser->mentions |= outer;
-    for (const jinja_node *parameter = macro->a; parameter; parameter = parameter->next) {
-        const jinja_value name = parameter->value;
-        macro->flags &= ~(uint32_t)(hr_jinja_spells(name, "varargs")  ? JINJA_VARARGS
-                                    : hr_jinja_spells(name, "kwargs") ? JINJA_KWARGS
-                                    : hr_jinja_spells(name, "caller") ? JINJA_CALLER
-                                                                      : 0);
-    }
+    for (const jinja_node *parameter = macro->a; parameter; parameter = parameter->next)
+        macro->flags &= ~hr_jinja_name_flag(parameter->value);
 }
 
 static jinja_node *parse_macro(jinja_parser *parser)
