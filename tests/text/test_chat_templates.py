@@ -5,7 +5,6 @@ import re
 
 import gguf
 import pytest
-
 from support import tiny_models
 from support.library import HeadraceError, Template, Tokenizer, quantize
 

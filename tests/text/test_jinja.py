@@ -12,7 +12,6 @@ import jinja2
 import jinja2.ext
 import jinja2.sandbox
 import pytest
-
 from support.library import HeadraceError, Template
 
 FAILS = "<fails>"
@@ -27,7 +26,29 @@ VARIABLES = {
     "tree": [{"v": 1, "kids": [{"v": 2, "kids": [{"v": 3}]}, {"v": 4}]}, {"v": 5}],
 }
 VALUES = [
-    *("missing none true false 0 1 7 (-3) 2.5 (-0.5) 1e20 '' 'a' '12' [] [3,1,2] ['b','A'] (1,2) {}".split()),
+    *(
+        [
+            "missing",
+            "none",
+            "true",
+            "false",
+            "0",
+            "1",
+            "7",
+            "(-3)",
+            "2.5",
+            "(-0.5)",
+            "1e20",
+            "''",
+            "'a'",
+            "'12'",
+            "[]",
+            "[3,1,2]",
+            "['b','A']",
+            "(1,2)",
+            "{}",
+        ]
+    ),
     *("' Éa ßb-c '", "{'b': 1, 'a': [none]}", "range(3)", "('<i>'|safe)"),
 ]
 

@@ -7,7 +7,6 @@ import re
 from pathlib import Path
 
 import pytest
-
 from support.library import HeadraceError, Template, Tokenizer
 
 pytestmark = pytest.mark.oracle
