@@ -15,6 +15,8 @@ typedef struct hr_rounded {
      * one with minimums: each group's sum of codes, in pairs of 16 bits. */
     uint32_t sums[HR_CHUNK / 16];
     float scales[HR_CHUNK / 32];
+    /* What the rounding left over, rounded in turn, for a chunk with outliers. Otherwise NULL. */
+    const struct hr_rounded *rest;
 } hr_rounded;
 
 /* What is done to the finished sums of some neighbouring strips. */
@@ -94,8 +96,8 @@ typedef struct hr_cpu_kernels {
 
     /* Products. An input is hr_rounded chunks if `rounded`, and otherwise chunks of HR_CHUNK floats. */
 
-    /* Rounds up to HR_CHUNK values for a weight of a block type. */
-    void (*round)(hr_type type, const float *x, size_t count, hr_rounded *out);
+    /* Rounds up to HR_CHUNK values for a weight of a block type. `spare` may become its `rest`. */
+    void (*round)(hr_type type, const float *x, size_t count, hr_rounded *out, hr_rounded *spare);
     /* sums[HR_STRIP_ROWS] += strip * input, for all chunks of one token, decoding in registers. */
     void (*multiply_one)(const hr_packed *weight, size_t strip, const void *input, bool rounded, float *sums);
     /* sums[tokens, HR_STRIP_ROWS] += strip * inputs, for one chunk, decoded once into the cache. */

@@ -52,9 +52,10 @@ static const input *find_input(const pass *p, const hr_packed *weight)
     return NULL;
 }
 
+/* Rounded chunks are followed by as many spare ones. */
 static size_t input_bytes(const pass *p, const input *in)
 {
-    return hr_round_up(p->tokens * p->chunks * in->chunk_bytes, 64);
+    return hr_round_up(p->tokens * p->chunks * in->chunk_bytes * (in->type == HR_F32 ? 1 : 2), 64);
 }
 
 static pass start_pass(const hr_cpu *cpu, const hr_terms *terms, size_t first_token)
@@ -93,7 +94,8 @@ static void lay_out_token(const void *job, size_t token)
             if (in->type == HR_F32)
                 memcpy(to, x + chunk * HR_CHUNK, count * sizeof *x);
             else
-                p->cpu->kernels->round(in->type, x + chunk * HR_CHUNK, count, to);
+                p->cpu->kernels->round(in->type, x + chunk * HR_CHUNK, count, to,
+                                       (hr_rounded *)to + p->chunks * p->tokens);
         }
     }
 }

@@ -1,7 +1,8 @@
 /* Products of a block type with activations rounded to 8 bits.
  *
  * Order: a block's sum is an exact integer, with the integer scales of a K type inside it. Then, block by block from
- * the left, sum = fma(integer * d - minimums * dmin, the activations' scale, sum).
+ * the left, sum = fma(integer * d - minimums * dmin, the activations' scale, sum). A chunk's rest, if it has
+ * one, follows the chunk in the same way.
  *
  * One body serves every type. For one token it decodes the packed block in registers. For more, a chunk is first
  * expanded to whole bytes, and each tile of TILE_PANELS panels by TILE_TOKENS tokens reads that. */
@@ -197,14 +198,14 @@ HR_INLINE void multiply_block(hr_type type, size_t panels, size_t tokens, operan
 HR_INLINE void multiply_one_rounded(hr_type type, const hr_packed *weight, size_t strip, const hr_rounded *x,
                                     float *sums)
 {
-    const size_t per_chunk = HR_CHUNK / (size_t)hr_layout_of(type).values;
-    const size_t blocks = hr_ceil_div(weight->columns, (size_t)hr_layout_of(type).values);
-    const uint8_t *block = weight->data + strip * weight->strip_bytes;
-    for (size_t b = 0; b < blocks; b++) {
-#pragma GCC unroll 1
-        for (size_t panel = 0; panel < HR_STRIP_PANELS; panel++, block += hr_panel_block_bytes(type)) {
-            const operand w = {.is_packed = true, .block = block, .index = (int)(b % per_chunk)};
-            multiply_block(type, 1, 1, w, &x[b / per_chunk], sums + panel * HR_LANES);
+    for (size_t chunk = 0; chunk * HR_CHUNK < weight->columns; chunk++) {
+        const panel_chunk upper = find_chunk(type, weight, strip, chunk, 0);
+        for (const hr_rounded *part = &x[chunk]; part != NULL; part = part->rest) {
+            for (size_t i = 0; i < upper.blocks * HR_STRIP_PANELS; i++) {
+                const int index = hr_layout_of(type).values == HR_CHUNK ? 0 : (int)(i / HR_STRIP_PANELS);
+                const operand w = {true, upper.first + i * hr_panel_block_bytes(type), .index = index};
+                multiply_block(type, 1, 1, w, part, sums + i % HR_STRIP_PANELS * HR_LANES);
+            }
         }
     }
 }
@@ -237,6 +238,8 @@ HR_INLINE void multiply_many_rounded(hr_type type, const hr_packed *weight, size
         size_t done = byte_tiles(type, TILE_TOKENS, 0, tokens, panels, blocks, x, sums);
         if (TILE_TOKENS > 2)
             done = byte_tiles(type, 2, done, tokens, panels, blocks, x, sums);
-        byte_tiles(type, 1, done, tokens, panels, blocks, x, sums);
+        for (size_t t = 0; t < tokens; t++)
+            for (const hr_rounded *part = t < done ? x[t].rest : &x[t]; part != NULL; part = part->rest)
+                byte_tiles(type, 1, 0, 1, panels, blocks, part, sums + t * HR_STRIP_ROWS);
     }
 }
