@@ -164,14 +164,7 @@ static hr_status take_turn(chat *c, hr_bytes *message, hr_error *error)
         return HR_OK;
     }
     HR_TRY(add_message(c, message, error));
-    const hr_status status = answer(c, error);
-    /* These are faults of one message, which the next need not have. */
-    if (status == HR_ERROR_LIMIT || status == HR_ERROR_FORMAT) {
-        hr_cli_note("headrace: %s", error->message);
-        c->unanswered++;
-    } else {
-        HR_TRY(status);
-    }
+    HR_TRY(answer(c, error));
     if (c->lines.terminal)
         fputc('\n', stderr);
     return HR_OK;
@@ -194,6 +187,12 @@ static hr_status converse(const hr_cli_arguments *arguments, chat *c, hr_error *
         hr_bytes message = {0};
         status = take_turn(c, &message, error);
         hr_bytes_free(&message);
+        /* These are faults of one message, which the next need not have. */
+        if (status == HR_ERROR_LIMIT || status == HR_ERROR_FORMAT) {
+            hr_cli_note("headrace: %s", error->message);
+            c->unanswered++;
+            status = HR_OK;
+        }
     }
     /* A person has seen each error, but a script sees only the exit status. */
     if (status == HR_OK && c->unanswered > 0 && !c->lines.terminal)

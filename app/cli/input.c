@@ -20,6 +20,12 @@ hr_status hr_cli_read_file(const char *path, hr_bytes *text, hr_error *error)
     return hr_text_decode(text, hr_cli_input_name(path), error);
 }
 
+void hr_cli_drop_last_newlines(hr_bytes *text)
+{
+    while (text->length > 0 && text->data[text->length - 1] == '\n')
+        hr_bytes_truncate(text, text->length - 1);
+}
+
 hr_status hr_cli_check_text(const char *option, const char *text, hr_error *error)
 {
     const size_t valid = text ? hr_utf8_valid_length(text, strlen(text)) : 0;

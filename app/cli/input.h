@@ -13,6 +13,7 @@ const char *hr_cli_input_name(const char *path);
 hr_status hr_cli_read_file(const char *path, hr_bytes *text, hr_error *error);
 /* The text of -p, of -f, or else of standard input. */
 hr_status hr_cli_read_prompt(const hr_cli_arguments *arguments, hr_bytes *text, hr_error *error);
+void hr_cli_drop_last_newlines(hr_bytes *text);
 /* Checks that the value of an option, which may be NULL, is UTF-8. */
 hr_status hr_cli_check_text(const char *option, const char *text, hr_error *error);
 

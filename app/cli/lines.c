@@ -63,8 +63,12 @@ static hr_status convert_utf16(hr_cli_lines *lines, hr_error *error)
     if (lines->terminal || (!marked && !memchr(start->data, '\0', start->length)))
         return HR_OK;
     lines->ended = true;
-    HR_TRY(hr_read_all(STDIN_FILENO, input_name, HR_CLI_MAX_INPUT, &lines->buffer, error));
-    return hr_text_decode(&lines->buffer, input_name, error);
+    hr_status status = hr_read_all(STDIN_FILENO, input_name, HR_CLI_MAX_INPUT, &lines->buffer, error);
+    if (status == HR_OK)
+        status = hr_text_decode(&lines->buffer, input_name, error);
+    if (status != HR_OK)
+        hr_bytes_truncate(&lines->buffer, 0);
+    return status;
 }
 
 /* Replaces the used-up buffer with what comes next, if anything comes before Ctrl-C. */
@@ -104,7 +108,7 @@ static hr_status read_line(hr_cli_lines *lines, hr_bytes *message, hr_error *err
         hr_bytes_append(message, start, length);
         lines->taken += length;
         if (message->length > HR_CLI_MAX_INPUT)
-            return hr_fail(error, HR_ERROR_LIMIT, "%s has a line of over %d bytes", input_name, HR_CLI_MAX_INPUT);
+            return hr_fail(error, HR_ERROR_IO, "%s has a line of over %d bytes", input_name, HR_CLI_MAX_INPUT);
         if (newline)
             break;
     }
@@ -125,13 +129,14 @@ static hr_status read_plainly(hr_cli_lines *lines, hr_bytes *message, hr_error *
 
 hr_status hr_cli_lines_read(hr_cli_lines *lines, hr_bytes *message, hr_error *error)
 {
+    hr_cli_take_interrupt(); /* a late one was meant for the reply before */
     if (lines->editor)
         hr_cli_editor_read(lines->editor, message);
     else
         HR_TRY(read_plainly(lines, message, error));
     HR_TRY(hr_bytes_status(message, error));
 
-    const bool interrupted = hr_cli_take_interrupt();
+    const bool interrupted = hr_cli_take_interrupt() && !(lines->editor && message->data);
     if (lines->terminal && (interrupted || !message->data))
         fputc('\n', stderr);
     if (interrupted) {
@@ -140,9 +145,8 @@ hr_status hr_cli_lines_read(hr_cli_lines *lines, hr_bytes *message, hr_error *er
     } else if (!message->data) {
         return HR_OK;
     }
-    HR_TRY(hr_text_decode(message, "a line of standard input", error));
+    HR_TRY(hr_text_decode(message, "the message", error));
     hr_text_unify_newlines(message);
-    while (message->length > 0 && message->data[message->length - 1] == '\n')
-        hr_bytes_truncate(message, message->length - 1);
+    hr_cli_drop_last_newlines(message);
     return HR_OK;
 }

@@ -19,7 +19,8 @@ typedef struct hr_cli_lines {
 void hr_cli_lines_open(hr_cli_lines *lines);
 void hr_cli_lines_close(hr_cli_lines *lines);
 /* Reads one message into the empty `message`, without its last newline: a line, or at a terminal all the lines of
- * a paste. Ctrl-C gives an empty one. At the end of the input `message->data` stays NULL. */
+ * a paste. Ctrl-C gives an empty one. At the end of the input `message->data` stays NULL. After
+ * HR_ERROR_FORMAT, for text that is not UTF-8, the next message can still be read. */
 hr_status hr_cli_lines_read(hr_cli_lines *lines, hr_bytes *message, hr_error *error);
 
 /* Whether the text has the form of a command of the chat: a slash, and letters. */

@@ -24,8 +24,8 @@ static hr_status read_text(const hr_cli_arguments *arguments, hr_bytes *text, hr
         return HR_OK;
     hr_text_unify_newlines(text);
     /* An editor or `echo` adds the last newline. In a raw prompt it can be the end of a template's header. */
-    if (!arguments->raw && text->length > 0 && text->data[text->length - 1] == '\n')
-        hr_bytes_truncate(text, text->length - 1);
+    if (!arguments->raw)
+        hr_cli_drop_last_newlines(text);
     if (text->length == 0)
         return hr_fail(error, HR_ERROR_ARGUMENT, "%s is empty: give a prompt with -p TEXT or -f FILE, or pipe it in",
                        hr_cli_input_name(arguments->file ? arguments->file : "-"));
@@ -75,7 +75,11 @@ static hr_status print_json(const hr_cli_speaker *speaker, const hr_prompt *prom
     hr_bytes_append_byte(&out, ']');
     hr_cli_json_text(&out, "finish_reason", finish_reason(reply->finish));
     hr_cli_json_text(&out, "device", hr_device_name(hr_model_device(speaker->model.model)));
-    hr_cli_json_count(&out, "seed", speaker->sampling.seed);
+    /* A drawn seed that had no say would only make two equal runs look different. */
+    if (speaker->arguments->seed.given || speaker->sampling.temperature > 0)
+        hr_cli_json_count(&out, "seed", speaker->sampling.seed);
+    else
+        hr_cli_json_text(&out, "seed", NULL);
     hr_bytes_append_text(&out, "}\n");
     return hr_cli_write_result(&out, error);
 }

@@ -65,6 +65,12 @@ def test_a_script_saved_by_another_editor_gives_the_clean_messages(headrace, cal
     assert shown(done.stderr) == [["café", " water", "now?"]]
 
 
+def test_a_line_that_is_not_utf8_is_refused_and_the_chat_goes_on(headrace, call):
+    done = headrace(*call, stdin=b"caf\xe9\ntwo\n", status=1)
+    assert done.stdout == b" water\n"
+    assert b"not UTF-8" in done.stderr
+
+
 def test_a_reply_is_the_one_that_run_gives(headrace, model):
     options = (model, "-n", 9, "--temp", 1, "--seed", 7, "--system", "Be brief.")
     assert headrace("chat", *options, stdin=b"Hello\n").stdout == headrace("run", *options, "-p", "Hello").stdout

@@ -37,7 +37,7 @@ def test_json_holds_the_librarys_tokens_and_their_log_probabilities(result, mode
 
 
 def test_every_digit_is_the_same_for_any_threads_and_batch(result, model):
-    call = ("run", model, "-p", "the water wheel of the mill " * 8, "-n", 8, "--seed", 1, "--ignore-eos")
+    call = ("run", model, "-p", "the water wheel of the mill " * 8, "-n", 8, *GREEDY)
     assert result(*call, "-t", 1) == result(*call, "-t", 2, "-b", 5) == result(*call, "-t", 7, "-b", 1)
 
 
@@ -145,7 +145,7 @@ def test_a_model_with_no_template_continues_the_text_and_says_so(headrace, base_
 def test_a_prompt_saved_by_another_editor_gives_the_clean_result(result, model, tmp_path, saved):
     text = "Hello café 😀\n\nworld"
     expected = result("run", model, "-n", 0, "-p", text)["prompt_tokens"]
-    data = saved(text.replace("\n", "\r\n") + "\r\n")
+    data = saved(text.replace("\n", "\r\n") + "\r\n\r\n")
     (tmp_path / "prompt.txt").write_bytes(data)
     assert result("run", model, "-n", 0, "-f", tmp_path / "prompt.txt")["prompt_tokens"] == expected
     assert result("run", model, "-n", 0, stdin=data)["prompt_tokens"] == expected
