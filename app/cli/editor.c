@@ -16,6 +16,8 @@ enum { RECALLED_LINES = 1000 };
 #define PASTE_END "\033[201~"
 #define MARK_PASTES "\033[?2004h"
 #define MARK_NO_PASTES "\033[?2004l"
+/* Keys that nobody types (Ctrl-X, then "$"), bound to libedit's own way to end a line. */
+#define SEND_KEY "\030$"
 
 /* clang-format off */
 #define FUNCTIONS(EACH) \
@@ -58,40 +60,41 @@ static const char *prompt(EditLine *line)
     return HR_CLI_PROMPT;
 }
 
-static bool is_line_end(wint_t key)
-{
-    return key == '\r' || key == '\n';
-}
-
-/* The terminal swaps CR and LF while libedit reads, so a pair of them comes in either order. */
-static bool ends_pair(wint_t before, wint_t key)
-{
-    return is_line_end(before) && is_line_end(key) && before != key;
-}
-
 static bool ends_with(const hr_bytes *text, const char *end)
 {
     return text->length >= strlen(end) && strcmp(text->data + text->length - strlen(end), end) == 0;
 }
 
+/* Text that is gathered whole and inserted once, since libedit draws the whole message again after each key. */
+typedef struct paste {
+    hr_bytes text;
+    wchar_t line_end; /* the last key, if it was one and still lacks the other of its pair */
+} paste;
+
+/* The terminal swaps CR and LF while libedit reads, so the two of a pair come in either order. */
+static void add_key(paste *pasted, wchar_t key)
+{
+    const bool ends_line = key == '\r' || key == '\n';
+    const bool ends_pair = ends_line && pasted->line_end && pasted->line_end != key;
+    if (!ends_pair && key != 0)
+        hr_utf8_append(&pasted->text, ends_line ? '\n' : key);
+    pasted->line_end = ends_line && !ends_pair ? key : 0;
+}
+
 /* Inserts a marked paste as it is: none of its characters acts as a key. */
 static unsigned char insert_paste(EditLine *line, int last_key)
 {
-    hr_bytes text = {0};
-    wint_t before = (wint_t)last_key;
+    (void)last_key;
+    paste pasted = {0};
     wchar_t key = 0;
-    while (!text.failed && !ends_with(&text, PASTE_END) && libedit.el_wgetc(line, &key) > 0) {
-        const bool paired = ends_pair(before, (wint_t)key);
-        if (!paired && key != 0)
-            hr_utf8_append(&text, is_line_end((wint_t)key) ? '\n' : key);
-        before = paired ? 0 : (wint_t)key;
-    }
-    const bool whole = ends_with(&text, PASTE_END);
+    while (!pasted.text.failed && !ends_with(&pasted.text, PASTE_END) && libedit.el_wgetc(line, &key) > 0)
+        add_key(&pasted, key);
+    const bool whole = ends_with(&pasted.text, PASTE_END);
     if (whole) {
-        hr_bytes_truncate(&text, text.length - strlen(PASTE_END));
-        libedit.el_insertstr(line, text.data);
+        hr_bytes_truncate(&pasted.text, pasted.text.length - strlen(PASTE_END));
+        libedit.el_insertstr(line, pasted.text.data);
     }
-    hr_bytes_free(&text);
+    hr_bytes_free(&pasted.text);
     return whole ? CC_REFRESH : CC_ERROR;
 }
 
@@ -101,26 +104,48 @@ static unsigned char insert_newline(EditLine *line, int key)
     return libedit.el_insertstr(line, "\n") == 0 ? CC_REFRESH : CC_ERROR;
 }
 
-/* A key that no keyboard sends in passing (Ctrl-X, then "$"), bound to libedit's own way to end a line. */
-#define SEND_KEY "\030$"
+/* Gathers the keys that follow a line end at once. A command or a control key shows that they were typed ahead and
+ * not pasted, and so ends the gathering. Gives the offset at which that starts, or the length. */
+static size_t gather_lines(EditLine *line, paste *pasted)
+{
+    const hr_bytes *text = &pasted->text;
+    size_t line_start = text->length;
+    wchar_t key = 0;
+    while (hr_cli_input_follows() && libedit.el_wgetc(line, &key) > 0) {
+        const size_t key_start = text->length;
+        add_key(pasted, key);
+        if (text->failed || (key < ' ' && key != '\t' && key != '\r' && key != '\n'))
+            return key_start;
+        if (pasted->line_end && hr_cli_is_command(text->data + line_start, text->length - line_start))
+            return line_start;
+        if (pasted->line_end)
+            line_start = text->length;
+    }
+    return text->length;
+}
 
-/* Enter sends the message, unless it is a line end inside a paste that the terminal did not mark. */
+/* Enter sends the message, with the lines of a paste that the terminal did not mark. If the last of them has no line
+ * end, the message stays open. */
 static unsigned char enter(EditLine *line, int key)
 {
     const LineInfo *typed = libedit.el_line(line);
-    if (hr_cli_is_command(typed->buffer, (size_t)(typed->lastchar - typed->buffer)) || !hr_cli_input_follows()) {
-        libedit.el_push(line, SEND_KEY);
-        return CC_NORM;
+    const bool is_command = hr_cli_is_command(typed->buffer, (size_t)(typed->lastchar - typed->buffer));
+    paste pasted = {0};
+    add_key(&pasted, key);
+    const size_t length = is_command ? pasted.text.length : gather_lines(line, &pasted);
+    if (pasted.text.failed) {
+        hr_bytes_free(&pasted.text);
+        return CC_ERROR;
     }
-    wchar_t next = 0;
-    if (libedit.el_wgetc(line, &next) <= 0)
-        return CC_EOF;
-    if (ends_pair((wint_t)key, (wint_t)next))
-        return enter(line, 0);
-    char again[5] = {0};
-    hr_utf8_encode(next, again);
-    libedit.el_push(line, again);
-    return insert_newline(line, key);
+    const bool send = pasted.text.data[length - 1] == '\n';
+    if (send)
+        libedit.el_push(line, SEND_KEY);
+    if (length < pasted.text.length)
+        libedit.el_push(line, pasted.text.data + length);
+    hr_bytes_truncate(&pasted.text, length - send);
+    libedit.el_insertstr(line, pasted.text.data);
+    hr_bytes_free(&pasted.text);
+    return CC_REFRESH;
 }
 
 static void bind_keys(EditLine *line)

@@ -120,10 +120,20 @@ static hr_status read_plainly(hr_cli_lines *lines, hr_bytes *message, hr_error *
     if (!lines->terminal)
         return read_line(lines, message, error);
     fputs(HR_CLI_PROMPT, stderr);
-    do
+    HR_TRY(read_line(lines, message, error));
+    if (hr_cli_is_command(message->data, message->length))
+        return HR_OK;
+    while (!lines->ended && !hr_cli_interrupted() && hr_cli_input_follows()) {
+        const size_t start = message->length;
         HR_TRY(read_line(lines, message, error));
-    while (!lines->ended && !hr_cli_interrupted() && !hr_cli_is_command(message->data, message->length) &&
-           hr_cli_input_follows());
+        const size_t length = message->length - start;
+        /* A command was typed ahead and not pasted, so it goes back to wait for its turn. */
+        if (length > 0 && length <= lines->taken && hr_cli_is_command(message->data + start, length)) {
+            lines->taken -= length;
+            hr_bytes_truncate(message, start);
+            break;
+        }
+    }
     return HR_OK;
 }
 

@@ -155,6 +155,14 @@ def test_lines_that_arrive_together_are_one_message(terminal, call, machine):
     assert conversation(screen) == ["one\n\n\tcafé\nthree?"]
 
 
+@pytest.mark.parametrize("keys", ["one\r/exit\r", "one\r\x04", "one\r/clear\r/exit\r"])
+def test_commands_that_were_typed_ahead_are_no_part_of_the_message(terminal, call, machine, keys):
+    screen = terminal(*call, **machine)
+    enter(screen, keys)
+    status, rest = screen.finish()
+    assert (status, rest.count(" water")) == (0, 1)
+
+
 @pytest.mark.parametrize("newline", ["\r", "\n", "\r\n"])
 def test_a_marked_paste_waits_for_enter_and_holds_no_keys(terminal, call, newline):
     screen = terminal(*call)
