@@ -22,7 +22,7 @@ enum { RECALLED_LINES = 1000 };
 /* clang-format off */
 #define FUNCTIONS(EACH) \
     EACH(el_init) EACH(el_end) EACH(el_set) EACH(el_source) EACH(el_gets) EACH(el_wgetc) EACH(el_line) \
-    EACH(el_insertstr) EACH(el_push) EACH(history_init) EACH(history_end) EACH(history)
+    EACH(el_insertstr) EACH(el_push) EACH(el_wset) EACH(history_init) EACH(history_end) EACH(history)
 /* clang-format on */
 
 /* libedit gives its callbacks no state but through a call of its own, so these cannot be in the editor. */
@@ -154,9 +154,10 @@ static void bind_keys(EditLine *line)
         {PASTE_START, "hr-paste"}, {"\n", "hr-enter"},       {"\r", "hr-enter"},  {"\033\n", "hr-newline"},
         {"\033\r", "hr-newline"},  {SEND_KEY, "ed-newline"}, {"\t", "ed-insert"},
     };
-    libedit.el_set(line, EL_ADDFN, "hr-paste", "Insert a paste", insert_paste);
-    libedit.el_set(line, EL_ADDFN, "hr-enter", "Send the message", enter);
-    libedit.el_set(line, EL_ADDFN, "hr-newline", "Start a new line", insert_newline);
+    /* The narrow form of this call leaks its copies of the names. */
+    libedit.el_wset(line, EL_ADDFN, L"hr-paste", L"Insert a paste", insert_paste);
+    libedit.el_wset(line, EL_ADDFN, L"hr-enter", L"Send the message", enter);
+    libedit.el_wset(line, EL_ADDFN, L"hr-newline", L"Start a new line", insert_newline);
     for (size_t i = 0; i < HR_COUNT(bindings); i++)
         libedit.el_set(line, EL_BIND, bindings[i][0], bindings[i][1], NULL);
 }
