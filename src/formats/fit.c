@@ -151,7 +151,7 @@ float hr_fit_small(const float values[HR_SMALL_BLOCK], int bits, int8_t codes[HR
     enum { GRIDS = 8 };
     const float end = bits == 8 ? 127.0F : (float)(1 << (bits - 1));
     const code_range range = {-end, bits == 8 ? end : end - 1};
-    const float spacing = bits == 8 ? 0.5F : bits == 5 ? 0.3F : 0.22F;
+    const float spacing = bits == 8 ? 0.5F : 0.25F;
     const float past_end = bits == 8 ? 0.0F : bits == 5 ? 2.0F : 3.0F;
     const float peak = peak_of(values, HR_SMALL_BLOCK);
 
