@@ -73,10 +73,10 @@ static hr_status export_sampling(const hr_source *source, hr_gguf_metadata *meta
 {
     hr_sampling sampling;
     HR_TRY(hr_sampling_defaults(source, &sampling, error));
-    if (sampling.temperature > 0 || sampling.top_k > 0 || sampling.use_top_p || sampling.min_p > 0)
+    if (sampling.temperature > 0 || sampling.top_k > 0 || sampling.use_top_p || sampling.min_p > 0) {
         hr_gguf_put_f32(metadata, "general.sampling.temp", sampling.temperature);
-    if (sampling.temperature > 0 || sampling.top_k > 0)
         hr_gguf_put_i32(metadata, "general.sampling.top_k", (int32_t)sampling.top_k);
+    }
     if (sampling.use_top_p)
         hr_gguf_put_f32(metadata, "general.sampling.top_p", sampling.top_p);
     if (sampling.min_p > 0)

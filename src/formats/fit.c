@@ -168,9 +168,10 @@ float hr_fit_small(const float values[HR_SMALL_BLOCK], int bits, int8_t codes[HR
 }
 
 /* Weights that were quantised once, or trained to be, already lie on a grid in every group, and only a unit that
- * divides its step can keep them there. Gives the coarsest such step in a block, or 0 for ordinary weights. With a
- * signed range, its sign is that of the step that puts the group's peak on the negative side. */
-static float coarsest_lattice(const float *values, size_t group_size, code_range range)
+ * divides its step can keep them there. Gives the coarsest such step in a block, with each group's in `steps`, or 0 for
+ * ordinary weights. With a signed range, its sign is that of the step that puts the group's peak on the negative side.
+ */
+static float coarsest_lattice(const float *values, size_t group_size, code_range range, float *steps)
 {
     const bool is_signed = range.lowest < 0;
     float coarsest = 0;
@@ -186,6 +187,7 @@ static float coarsest_lattice(const float *values, size_t group_size, code_range
         const float step = tried.step[best.grid];
         if (best.error > step * step * (float)group_size / 100) /* rounding at random gives a twelfth */
             return 0;
+        steps[first / group_size] = step;
         coarsest = fabsf(step) > fabsf(coarsest) ? step : coarsest;
     }
     return coarsest;
@@ -202,7 +204,8 @@ float hr_fit_q6_k(const float values[HR_K_BLOCK], int8_t steps[HR_Q6_K_GROUPS], 
     enum { GRIDS = 16 };
     const code_range range = {-32, 31};
     /* The widest group's peak can go as far in as code -29. */
-    const float lattice = coarsest_lattice(values, HR_Q6_K_GROUP, range);
+    float lattice_steps[HR_Q6_K_GROUPS];
+    const float lattice = coarsest_lattice(values, HR_Q6_K_GROUP, range, lattice_steps);
     const float unit =
         lattice != 0 ? f16_near(lattice / -128) : f16_at_least(fabsf(peak_of(values, HR_K_BLOCK)) / (29 * 127));
     for (size_t g = 0; g < HR_Q6_K_GROUPS; g++, values += HR_Q6_K_GROUP, codes += HR_Q6_K_GROUP) {
@@ -224,18 +227,19 @@ float hr_fit_q6_k(const float values[HR_K_BLOCK], int8_t steps[HR_Q6_K_GROUPS], 
     return unit;
 }
 
-/* Tries the steps around the one that spans the group. Each is tried with the depths around the one that centres the
+/* Tries the steps around the likely one. Each is tried with the depths around the one that centres the
  * grid, and with the two that put an end of the grid on an end of the group. */
-static void fit_k_group(const float *values, extent span, code_range range, hr_k_fit *fit, size_t group)
+static void fit_k_group(const float *values, extent span, float likely_step, code_range range, hr_k_fit *fit,
+                        size_t group)
 {
     enum { FINER = 4, STEPS = 8, CENTRED = 5, DEPTHS = CENTRED + 2, GRIDS = STEPS * DEPTHS };
-    const float spanning = in_units((span.high - span.low) / range.highest, fit->step_unit, FINER, 64 - STEPS + FINER);
+    const float middle = in_units(likely_step, fit->step_unit, FINER, 64 - STEPS + FINER);
     const float unit = fit->depth_unit;
     const float at_low = in_units(-span.low, unit, 0, 63);
     uint8_t steps[GRIDS], depths[GRIDS];
     grids tried;
     for (size_t row = 0, i = 0; row < STEPS; row++) {
-        const float step = spanning - FINER + (float)row;
+        const float step = middle - FINER + (float)row;
         const float under_high = fit->step_unit * step * range.highest - span.high;
         const float at_high = in_units(under_high, unit, 0, 63);
         const float first = in_units((under_high - span.low - (CENTRED - 1) * unit) / 2, unit, 0, 64 - CENTRED);
@@ -309,11 +313,14 @@ void hr_fit_k(const float values[HR_K_BLOCK], int bits, hr_k_fit *fit)
         deepest = fmaxf(deepest, fabsf(spans[g].low));
     }
     /* The widest group gets 60 of the 63 units, which leaves it room to try coarser steps. */
-    const float lattice = coarsest_lattice(values, HR_SMALL_BLOCK, range);
+    float lattice_steps[HR_K_GROUPS];
+    const float lattice = coarsest_lattice(values, HR_SMALL_BLOCK, range, lattice_steps);
     fit->step_unit = lattice > 0 ? f16_near(lattice / 63) : f16_at_least(widest / (range.highest * 60));
     fit->depth_unit = lattice > 0 ? f16_near(deepest / 63) : f16_at_least(deepest / 60);
     fit->depth_unit = is_positive ? -fit->depth_unit : fit->depth_unit;
-    for (size_t g = 0; g < HR_K_GROUPS; g++)
-        fit_k_group(values + g * HR_SMALL_BLOCK, spans[g], range, fit, g);
+    for (size_t g = 0; g < HR_K_GROUPS; g++) {
+        const float likely_step = lattice > 0 ? lattice_steps[g] : (spans[g].high - spans[g].low) / range.highest;
+        fit_k_group(values + g * HR_SMALL_BLOCK, spans[g], likely_step, range, fit, g);
+    }
     refit_units(values, fit);
 }

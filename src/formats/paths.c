@@ -198,7 +198,7 @@ static hr_status locate_from_file(hr_arena *arena, const char *path, const hr_ma
     const bool is_safetensors = hr_looks_like_safetensors(file);
     if (has_model_files(folder, need)) {
         *found = (hr_location){HR_FORMAT_SAFETENSORS, folder, name};
-        return is_safetensors || hr_ends_with(name, ".safetensors") || hr_ends_with(name, ".json")
+        return is_safetensors || hr_ends_with(name, ".safetensors")
                    ? HR_OK
                    : locate_in_folder(arena, folder, need, found, error);
     }

@@ -144,7 +144,7 @@ static hr_status read_by_index(hr_source *source, const hr_json *map, hr_error *
         if (!hr_json_is(name, HR_JSON_STRING) || !hr_is_plain_name(name->string, name->count))
             return hr_fail(error, HR_ERROR_FORMAT,
                            "%s/" INDEX_NAME ": the weight_map puts %s in \"%s\", which is not the name of a file in "
-                           "the model's folder",
+                           "the model's folder: download it again",
                            source->path, map->members[i].key.string, hr_json_string(name, ""));
         if (is_open(source, name->string))
             continue;

@@ -1,0 +1,124 @@
+"""`quantize` beside llama-quantize: the same types, no more error, and files that llama.cpp runs.
+
+With `pytest -s`, the errors are printed.
+"""
+
+import json
+import subprocess
+
+import numpy as np
+import pytest
+
+from support import gguf_files, library, tiny_models
+
+pytestmark = pytest.mark.oracle
+
+QUANTIZED = ["q4_0", "q5_0", "q8_0", "q4_k_s", "q4_k_m", "q5_k_s", "q5_k_m", "q6_k"]
+SMOLLM, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
+
+
+@pytest.fixture
+def quantize_both(llama_cpp, tmp_path):
+    def run(source, name):
+        theirs = tmp_path / "theirs.gguf"
+        subprocess.run([llama_cpp("llama-quantize"), source, theirs, name, "1"], check=True, capture_output=True)
+        return library.quantize(source, tmp_path / "ours.gguf", name), theirs
+
+    return run
+
+
+@pytest.fixture
+def complete(llama_cpp):
+    def run(path, prompt, count):
+        options = ["-n", str(count), "-c", "64", "-t", "1", "--temp", "0", "-no-cnv", "--no-warmup"]
+        command = [llama_cpp("llama-completion"), "-m", path, "-p", prompt, *options]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
+
+
+def layers_of(count, hidden, ffn):
+    return {"num_hidden_layers": count, "hidden_size": hidden, "intermediate_size": ffn}
+
+
+@pytest.mark.parametrize(
+    ("variant", "sizes", "names"),
+    [
+        ("llama3", layers_of(9, 256, 32), [*QUANTIZED, "q4_k", "q5_k", "f16", "bf16", "f32"]),
+        ("gemma3", layers_of(18, 64, 256), QUANTIZED),
+        ("llama", layers_of(2, 256, 50), ["q4_k_m", "q4_0"]),
+        ("gpt2", {"n_layer": 5, "n_embd": 256, "n_inner": 32}, ["q4_k_m", "q4_k_s", "q4_0", "f16"]),
+        ("llama", layers_of(80, 256, 32) | {"head_dim": 8}, ["q4_k_m"]),
+    ],
+)
+def test_each_tensor_has_the_type_that_llama_quantize_gives_it(variant, sizes, names, tiny_gguf, quantize_both):
+    for name in names:
+        ours, theirs = quantize_both(tiny_gguf(variant, **sizes), name)
+        # We do not run Q5_1, which is its fall-back for Q5_K.
+        expected = {key: kind.replace("Q5_1", "Q8_0") for key, kind in gguf_files.types(theirs).items()}
+        assert gguf_files.types(ours) == expected, name
+
+
+def read_weights(path, wanted):
+    """The package's numpy loader has no BF16."""
+    data = np.memmap(path, mode="r")
+    start = 8 + int(data[:8].view("<u8")[0])
+    header = json.loads(bytes(data[8:start]))
+    for name in wanted:
+        entry = header[name]
+        raw = data[start:][slice(*entry["data_offsets"])]
+        bits = raw.view("<u2").astype("<u4") << 16 if entry["dtype"] == "BF16" else raw
+        yield name, bits.view("<f4").reshape(entry["shape"])
+
+
+@pytest.mark.parametrize(
+    ("model", "variant", "sizes"),
+    [
+        (GPT2, "gpt2", {"n_embd": 768, "n_head": 12, "n_inner": 768}),
+        (SMOLLM, "llama3", layers_of(2, 576, 768) | {"num_attention_heads": 9, "num_key_value_heads": 3}),
+    ],
+)
+def test_no_real_tensor_has_more_error_than_llama_quantize_leaves(
+    model, variant, sizes, real_model, quantize_both, tmp_path
+):
+    def take_real_weights(config, tensors):
+        """Two layers, with part of the FFN and of the vocabulary, keep the test short."""
+        config["tie_word_embeddings"] = True
+        tensors.pop("lm_head.weight", None)
+        matrices = [name for name in tensors if tensors[name].ndim == 2]
+        for name, real in read_weights(real_model(model) / "model.safetensors", matrices):
+            tensors[name] = real[tuple(map(slice, tensors[name].shape))]
+
+    folder = tiny_models.write(tmp_path / "model", variant, take_real_weights, **sizes)
+    source = library.quantize(folder, tmp_path / "source.gguf", "f32")
+    exact = gguf_files.tensors(source)
+    ratios = {}
+    for name in ["q4_0", "q5_0", "q8_0", "q4_k_s", "q5_k_s", "q6_k"]:
+        ours, theirs = map(gguf_files.tensors, quantize_both(source, name))
+        for key, tensor in ours.items():
+            errors = [np.linalg.norm(gguf_files.values(side) - exact[key].data) for side in (tensor, theirs[key])]
+            assert errors[0] <= errors[1], (name, key)
+            if errors[1] > 0 and tensor.tensor_type == theirs[key].tensor_type:
+                ratios.setdefault(tensor.tensor_type.name, []).append(errors[0] / errors[1])
+    assert len(ratios) == 6
+    for kind, found in sorted(ratios.items()):
+        print(f"{model} {kind}: {min(found):.3f} to {max(found):.3f} of llama-quantize's RMS error")
+
+
+@pytest.mark.parametrize(("model", "name"), [(SMOLLM, "q4_k_m"), (GPT2, "q8_0")])
+def test_llama_cpp_runs_a_real_model(model, name, real_model, complete, tmp_path):
+    path = library.quantize(real_model(model), tmp_path / "model.gguf", name)
+    assert "Thursday, Friday" in complete(path, "Sunday, Monday, Tuesday, Wednesday,", 4)
+
+
+@pytest.mark.parametrize("name", [*QUANTIZED, "f16", "bf16", "f32"])
+def test_llama_cpp_decodes_every_type_as_we_do(name, tiny_gguf, llama_cpp, tmp_path):
+    path, theirs = tiny_gguf("llama3", name, **layers_of(2, 256, 256)), tmp_path / "theirs.gguf"
+    command = [llama_cpp("llama-quantize"), "--allow-requantize", path, theirs, "f32", "1"]
+    subprocess.run(command, check=True, capture_output=True)
+    ours = gguf_files.tensors(library.quantize(path, tmp_path / "ours.gguf", "f32"))
+    for key, tensor in gguf_files.tensors(theirs).items():
+        assert np.array_equal(tensor.data, ours.pop(key).data), key
+    assert not ours
