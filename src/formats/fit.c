@@ -114,10 +114,9 @@ static extent extent_of(const float *values, size_t count)
 }
 
 /* The value that is farthest from zero. */
-static float peak_of(const float *values, size_t count)
+static float peak_of(extent span)
 {
-    const extent found = extent_of(values, count);
-    return found.high > -found.low ? found.high : found.low;
+    return span.high > -span.low ? span.high : span.low;
 }
 
 /* Adding a number 2^13 times as large drops the 13 bits that f16 lacks. Its subnormals are spaced as 2^-14 is. */
@@ -147,13 +146,14 @@ static float f16_near(float value)
 float hr_fit_small(const float values[HR_SMALL_BLOCK], int bits, int8_t codes[HR_SMALL_BLOCK])
 {
     /* The peak takes the negative side, which has one more code; each grid puts it at another place near the end.
-     * Q8_0 leaves out -128, which some kernels cannot negate. */
+     * Those include the end itself and the mirror of the other end. Q8_0 leaves out -128, which kernels that negate
+     * codes cannot take. */
     enum { GRIDS = 8 };
     const float end = bits == 8 ? 127.0F : (float)(1 << (bits - 1));
     const code_range range = {-end, bits == 8 ? end : end - 1};
     const float spacing = bits == 8 ? 0.5F : 0.25F;
     const float past_end = bits == 8 ? 0.0F : bits == 5 ? 2.0F : 3.0F;
-    const float peak = peak_of(values, HR_SMALL_BLOCK);
+    const float peak = peak_of(extent_of(values, HR_SMALL_BLOCK));
 
     grids tried;
     for (size_t first = 0; first < GRIDS; first += LANES) {
@@ -168,26 +168,27 @@ float hr_fit_small(const float values[HR_SMALL_BLOCK], int bits, int8_t codes[HR
 }
 
 /* Weights that were quantised once, or trained to be, already lie on a grid in every group, and only a unit that
- * divides its step can keep them there. Gives the coarsest such step in a block, with each group's in `steps`, or 0 for
- * ordinary weights. With a signed range, its sign is that of the step that puts the group's peak on the negative side.
+ * divides its step can keep them there. Gives the coarsest such step, or 0 for ordinary weights; `steps` gets each
+ * group's. A grid starts at the low end of its group's span, or with a signed range has the peak on its negative side.
  */
-static float coarsest_lattice(const float *values, size_t group_size, code_range range, float *steps)
+static float coarsest_lattice(const float *values, const extent *spans, size_t groups, code_range range, float *steps)
 {
     const bool is_signed = range.lowest < 0;
+    const size_t group_size = HR_K_BLOCK / groups;
     float coarsest = 0;
-    for (size_t first = 0; first < HR_K_BLOCK; first += group_size) {
-        const extent span = extent_of(values + first, group_size);
-        const float reach = is_signed ? -peak_of(values + first, group_size) : span.high - span.low;
+    for (size_t g = 0; g < groups; g++) {
+        const extent span = spans[g];
+        const float reach = is_signed ? -peak_of(span) : span.high - span.low;
         grids tried;
         for (size_t i = 0; i < LANES; i++) {
             tried.step[i] = reach / ((is_signed ? -range.lowest : range.highest) - (float)i);
             tried.depth[i] = is_signed ? 0 : -span.low;
         }
-        const choice best = best_grid(values + first, group_size, range, &tried, LANES);
+        const choice best = best_grid(values + g * group_size, group_size, range, &tried, LANES);
         const float step = tried.step[best.grid];
         if (best.error > step * step * (float)group_size / 100) /* rounding at random gives a twelfth */
             return 0;
-        steps[first / group_size] = step;
+        steps[g] = step;
         coarsest = fabsf(step) > fabsf(coarsest) ? step : coarsest;
     }
     return coarsest;
@@ -203,14 +204,19 @@ float hr_fit_q6_k(const float values[HR_K_BLOCK], int8_t steps[HR_Q6_K_GROUPS], 
 {
     enum { GRIDS = 16 };
     const code_range range = {-32, 31};
-    /* The widest group's peak can go as far in as code -29. */
+    extent spans[HR_Q6_K_GROUPS];
+    float largest = 0;
+    for (size_t g = 0; g < HR_Q6_K_GROUPS; g++) {
+        spans[g] = extent_of(values + g * HR_Q6_K_GROUP, HR_Q6_K_GROUP);
+        largest = fmaxf(largest, fabsf(peak_of(spans[g])));
+    }
+    /* The largest peak can go as far in as code -29. */
     float lattice_steps[HR_Q6_K_GROUPS];
-    const float lattice = coarsest_lattice(values, HR_Q6_K_GROUP, range, lattice_steps);
-    const float unit =
-        lattice != 0 ? f16_near(lattice / -128) : f16_at_least(fabsf(peak_of(values, HR_K_BLOCK)) / (29 * 127));
+    const float lattice = coarsest_lattice(values, spans, HR_Q6_K_GROUPS, range, lattice_steps);
+    const float unit = lattice != 0 ? f16_near(lattice / -128) : f16_at_least(largest / (29 * 127));
     for (size_t g = 0; g < HR_Q6_K_GROUPS; g++, values += HR_Q6_K_GROUP, codes += HR_Q6_K_GROUP) {
         /* From the step that puts the peak just past code -32, towards coarser ones. */
-        const float peak = peak_of(values, HR_Q6_K_GROUP);
+        const float peak = peak_of(spans[g]);
         const float sign = (peak > 0) == (unit > 0) ? -1 : 1;
         const float finest = in_units(fabsf(peak) / 32.7F, fabsf(unit), 0, 128);
         float units[GRIDS];
@@ -314,7 +320,7 @@ void hr_fit_k(const float values[HR_K_BLOCK], int bits, hr_k_fit *fit)
     }
     /* The widest group gets 60 of the 63 units, which leaves it room to try coarser steps. */
     float lattice_steps[HR_K_GROUPS];
-    const float lattice = coarsest_lattice(values, HR_SMALL_BLOCK, range, lattice_steps);
+    const float lattice = coarsest_lattice(values, spans, HR_K_GROUPS, range, lattice_steps);
     fit->step_unit = lattice > 0 ? f16_near(lattice / 63) : f16_at_least(widest / (range.highest * 60));
     fit->depth_unit = lattice > 0 ? f16_near(deepest / 63) : f16_at_least(deepest / 60);
     fit->depth_unit = is_positive ? -fit->depth_unit : fit->depth_unit;

@@ -127,7 +127,9 @@ static hr_status fill(hr_source *source, const char *path, hr_source_need need, 
                       &storage->sorted_tensors, error));
     HR_TRY(sort_names(source, source->metadata, source->metadata_count, sizeof(hr_gguf_value), "key",
                       &storage->sorted_keys, error));
-    hr_source_release(source);
+    /* Walking a vocabulary made megabytes of header resident. */
+    for (size_t i = 0; i < storage->file_count; i++)
+        hr_mapping_release(storage->files[i].mapping.data, storage->files[i].mapping.size);
     return HR_OK;
 }
 
@@ -149,12 +151,6 @@ hr_status hr_source_open(const char *path, hr_source_need need, hr_source **sour
     else
         hr_source_close(&whole->source);
     return status;
-}
-
-void hr_source_release(const hr_source *source)
-{
-    for (size_t i = 0; i < source->storage->file_count; i++)
-        hr_mapping_release(source->storage->files[i].mapping.data, source->storage->files[i].mapping.size);
 }
 
 const char *hr_source_file_path(const hr_source *source, size_t index)

@@ -41,8 +41,6 @@ typedef enum hr_source_need {
 /* `path` is a GGUF file or any of its shards, a Hugging Face folder, or a file inside such a folder. */
 hr_status hr_source_open(const char *path, hr_source_need need, hr_source **source, hr_error *error);
 void hr_source_close(hr_source *source);
-/* Takes all that was read of the mapped files out of resident memory. They can still be read. */
-void hr_source_release(const hr_source *source);
 /* The path of each mapped file, and NULL past the last. */
 const char *hr_source_file_path(const hr_source *source, size_t index);
 

@@ -11,7 +11,6 @@ import gguf
 import numpy as np
 import pytest
 import safetensors.numpy
-
 from support import BUILD, gguf_files, library, tiny_models
 
 WIDE = {"hidden_size": 256, "intermediate_size": 256}

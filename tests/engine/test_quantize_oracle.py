@@ -8,7 +8,6 @@ import subprocess
 
 import numpy as np
 import pytest
-
 from support import gguf_files, library, tiny_models
 
 pytestmark = pytest.mark.oracle

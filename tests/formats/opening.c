@@ -54,7 +54,7 @@ void check_mutations(const char *folder, const char *name, const hr_bytes *file,
         hr_bytes copy = {0};
         hr_bytes_append(&copy, file->data, file->length);
         for (size_t i = 0; i <= round % 3; i++)
-            copy.data[random_bits(&seed) % header_bytes] ^= (char)(1 << random_bits(&seed) % 8);
+            ((uint8_t *)copy.data)[random_bits(&seed) % header_bytes] ^= (uint8_t)(1 << random_bits(&seed) % 8);
         const scratch_path path = scratch_write(folder, name, copy.data, copy.length);
         hr_source *source = NULL;
         refusals += hr_source_open(path.text, HR_SOURCE_WHOLE, &source, NULL) != HR_OK;

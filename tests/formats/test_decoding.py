@@ -7,7 +7,6 @@ import gguf
 import numpy as np
 import pytest
 import safetensors.numpy
-
 from support import gguf_files, library
 
 Type = gguf.GGMLQuantizationType

@@ -88,6 +88,17 @@ static void ternary_and_constant_weights_keep_their_values(void **state)
     }
 }
 
+/* Each group of a ramp lies on a grid, but one that Q5_K cannot store where the group is above zero. */
+static void a_ramp_through_zero_is_not_clipped(void **state)
+{
+    (void)state;
+    float ramp[VALUES];
+    for (size_t i = 0; i < VALUES; i++)
+        ramp[i] = (float)(i % 256) / 128 - 1;
+    for (size_t g = 0; g < HR_COUNT(grids); g++)
+        assert_true(rms_error(grids[g].type, ramp) < 1 / (grids[g].steps * sqrt(12)));
+}
+
 static void zeros_stay_zeros(void **state)
 {
     (void)state;
@@ -167,6 +178,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(encoders_beat_plain_rounding),
         cmocka_unit_test(ternary_and_constant_weights_keep_their_values),
+        cmocka_unit_test(a_ramp_through_zero_is_not_clipped),
         cmocka_unit_test(zeros_stay_zeros),
         cmocka_unit_test(extreme_values_give_finite_blocks),
         cmocka_unit_test(both_tables_agree),
