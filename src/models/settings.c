@@ -159,14 +159,14 @@ hr_activation hr_load_activation(hr_loader *loader, const char *config_key, hr_a
         {"gelu_new", HR_GELU_TANH},  {"gelu_pytorch_tanh", HR_GELU_TANH},
         {"gelu_fast", HR_GELU_TANH},
     };
-    const hr_key key = {.config = config_key};
+    const hr_key key = {"hidden_activation", config_key};
     if (!is_set(loader, key))
         return usual;
     const hr_label name = hr_load_text(loader, key, "");
     for (size_t i = 0; i < HR_COUNT(known); i++) {
         if (strcmp(name.text, known[i].name) != 0)
             continue;
-        if (known[i].activation != usual)
+        if (known[i].activation != usual) /* llama.cpp would not read the key for these families */
             hr_loader_not_in_gguf(loader, config_key);
         return known[i].activation;
     }
