@@ -36,7 +36,7 @@ static hr_status load(const hr_source *source, const char *path, hr_template *ch
     hr_chat_text found[HR_CHAT_VARIANTS] = {0};
     HR_TRY(path ? hr_chat_read_file(path, &chat->arena, &found[HR_CHAT_DEFAULT], error)
                 : hr_chat_find_templates(source, &chat->arena, found, error));
-    if (!found_any(found))
+    if (!path && !found_any(found))
         return hr_fail(error, HR_ERROR_UNSUPPORTED,
                        "%s has no chat template; give one with --chat-template, or run it on plain text with --raw",
                        source->path);

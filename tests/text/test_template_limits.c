@@ -46,6 +46,8 @@ static void test_recursion_is_limited(void **state)
     check_limit(*state, "{% macro m(a=m()) %}{% endmacro %}{{ m() }}", "depth limit");
     check_limit(*state, "{% for x in [1] recursive %}{{ loop([1]) }}{% endfor %}", "depth limit");
     check_limit(*state, "{% set n = namespace() %}{% set n.a = n %}{{ n }}", "depth limit");
+    check_limit(*state, "{% macro m() %}{% call m() %}{% endcall %}{{ caller }}{% endmacro %}{{ m() }}", "depth limit");
+    check_limit(*state, NESTED("[n.a], 1") "{{ n.a|map(*(['map'] * 2000)) }}", "depth limit");
     check_limit(*state, NESTED("[n.a], 1") "{{ n.a|tojson }}", "depth limit");
     check_limit(*state, NESTED("[n.a], [n.b]") "{{ n.a < n.b }}", "depth limit");
     check_limit(*state, NESTED("(n.a,), 1") "{{ {n.a: 1} }}", "depth limit");

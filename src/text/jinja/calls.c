@@ -137,11 +137,15 @@ static jinja_value call_value(jinja_run *run, jinja_value callee, const jinja_ar
 
 jinja_value hr_jinja_evaluate_call(jinja_run *run, jinja_scope *scope, const jinja_node *node, const jinja_node *caller)
 {
+    hr_jinja_enter(run); /* a call counts twice, since it takes about twice the stack of any other node */
     const jinja_value subject = node->a ? hr_jinja_evaluate(run, scope, node->a) : *scope->block;
     const jinja_arguments arguments = evaluate_arguments(run, scope, node->b, caller);
     run->line = node->line;
-    if (node->kind == NODE_CALL)
-        return call_value(run, subject, &arguments);
     const char *sort = node->kind == NODE_FILTER ? "filter" : "test";
-    return hr_jinja_call_builtin(run, hr_jinja_need_builtin(run, node->builtin, sort, node->value), subject, arguments);
+    const jinja_builtin *builtin =
+        node->kind == NODE_CALL ? NULL : hr_jinja_need_builtin(run, node->builtin, sort, node->value);
+    const jinja_value result =
+        builtin ? hr_jinja_call_builtin(run, builtin, subject, arguments) : call_value(run, subject, &arguments);
+    hr_jinja_leave(run);
+    return result;
 }

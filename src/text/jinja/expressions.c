@@ -20,7 +20,7 @@ static bool more_items(jinja_parser *parser, const char *close, bool first)
 static jinja_node *parse_collection(jinja_parser *parser, jinja_node_kind kind, const char *close)
 {
     jinja_node *node = hr_jinja_node(parser, kind, NULL), **link = &node->a;
-    while (more_items(parser, close, !node->a)) {
+    while (more_items(parser, close, link == &node->a)) {
         link = hr_jinja_link(link, hr_jinja_parse_expression(parser));
         if (kind == NODE_DICT) {
             hr_jinja_expect(parser, ":");
@@ -95,7 +95,7 @@ jinja_node *hr_jinja_parse_tuple(jinja_parser *parser, jinja_node *(*parse_item)
 static jinja_node *parse_arguments(jinja_parser *parser)
 {
     jinja_node *first = NULL, **link = &first;
-    for (bool named = false; more_items(parser, ")", !first);) {
+    for (bool named = false; more_items(parser, ")", link == &first);) {
         jinja_node *wrapper = NULL;
         if (hr_jinja_accept(parser, "*")) {
             wrapper = hr_jinja_node(parser, NODE_SPREAD, NULL);

@@ -255,8 +255,10 @@ static jinja_value filter_map(jinja_run *run, const jinja_call *call)
     }
     const jinja_value name = shift(run, &arguments, "a filter");
     const jinja_builtin *filter = hr_jinja_need_builtin(run, hr_jinja_find_filter(name), "filter", name);
+    hr_jinja_enter(run); /* the filter may be `map` again */
     for (size_t i = 0; i < list.count; i++)
         hr_jinja_push(run, &results, hr_jinja_call_builtin(run, filter, list.items[i], arguments));
+    hr_jinja_leave(run);
     return finish(run, JINJA_GENERATOR, results);
 }
 
