@@ -11,7 +11,7 @@ enum { STOCK_VALUES = 2048, CODE_RUN = 16 };
 /* Where a block keeps its f16 units and its groups' steps, and the most that a unit is multiplied by. */
 typedef struct block_layout {
     hr_type type;
-    size_t units, unit_count, steps, step_bytes;
+    unsigned units, unit_count, steps, step_bytes;
     float largest;
 } block_layout;
 
@@ -97,7 +97,7 @@ static hr_stored_f16 *units_of(const block_layout *layout, uint8_t *block)
  * values says. In those types, the same shuffle of every run of code bytes only moves values about in their groups. */
 static void shuffle_codes(hr_check *c, const block_layout *layout, uint8_t *block, size_t block_bytes)
 {
-    const size_t scales_end = layout->steps + layout->step_bytes;
+    const size_t scales_end = (size_t)layout->steps + layout->step_bytes;
     const size_t first = layout->units == 0 ? scales_end : 0, end = layout->units == 0 ? block_bytes : layout->steps;
     for (size_t i = 1; i < CODE_RUN; i++) {
         const size_t other = hr_check_below(c, i + 1);
