@@ -133,7 +133,7 @@ static unsigned char enter(EditLine *line, int key)
     paste pasted = {0};
     add_key(&pasted, key);
     const size_t length = is_command ? pasted.text.length : gather_lines(line, &pasted);
-    if (pasted.text.failed) {
+    if (pasted.text.failed || !pasted.text.data) {
         hr_bytes_free(&pasted.text);
         return CC_ERROR;
     }

@@ -48,10 +48,12 @@ class Terminal:
             return bool(chunk)
         return False
 
-    def expect(self, pattern):
+    def expect(self, pattern, pressing=""):
         """Waits for a regular expression, and gives its match. The next wait starts after it."""
         deadline = time.monotonic() + PATIENCE
         while not (match := re.search(pattern.encode(), self.unread)):
+            while pressing and time.monotonic() < deadline and not select.select([self.keyboard], [], [], 0.1)[0]:
+                self.type(pressing)
             assert self.read(deadline), self.unread[-2000:]
         self.unread = self.unread[match.end() :]
         return match

@@ -137,6 +137,17 @@ def test_ctrl_c_stops_a_reply_and_keeps_what_was_said(terminal, endless_model, a
     assert screen.finish()[0] == 0
 
 
+def test_ctrl_c_stops_a_long_prompt_between_its_steps(terminal, endless_model, tmp_path):
+    path = tmp_path / "long.jinja"
+    path.write_text("{{ '~' * 200000 }}")
+    screen = terminal("chat", endless_model, "--chat-template", path, "--device", "reference", "-b", 8)
+    enter(screen, "one\r")
+    screen.expect(r"\x1b\[\?2004l")
+    # Nothing shows when the prompt starts, so the key is pressed until it takes effect.
+    screen.expect("Stopped before the reply began", pressing="\x03")
+    assert screen.process.poll() is None
+
+
 def test_ctrl_c_at_the_prompt_clears_the_line_and_ctrl_d_leaves(terminal, call, machine):
     screen = terminal(*call, **machine)
     enter(screen, "never mind")
