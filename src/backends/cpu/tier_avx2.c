@@ -7,7 +7,6 @@
 
 #define TIER_KERNELS hr_avx2_kernels
 #define TIER_NAME "avx2"
-#define UNROLLED _Pragma("GCC unroll 16")
 
 /* Of the 16 registers, a tile of 8-bit sums keeps 8 for them, and one of float sums 12. */
 enum {

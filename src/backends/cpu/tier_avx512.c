@@ -3,7 +3,6 @@
 
 #define TIER_KERNELS hr_avx512_kernels
 #define TIER_NAME "avx512"
-#define UNROLLED _Pragma("GCC unroll 16")
 
 /* Of the 32 registers, a tile keeps 24 for sums: in a tile of 8-bit sums, 12 for a group and 12 for its block. */
 enum {

@@ -1,10 +1,17 @@
-/* What the x86 tiers share: the last steps of a reduction over lanes, in the order that tier_scalar.c defines. */
+/* What the x86 tiers share. A reduction over lanes has the order that tier_scalar.c defines. */
 #ifndef HR_BACKENDS_CPU_X86_H
 #define HR_BACKENDS_CPU_X86_H
 
 #include <immintrin.h>
 
 #include "backends/cpu/kernels.h"
+
+/* A tile's loops are unrolled so that its sums are registers. With sanitizers that only makes the build slow. */
+#if defined(__SANITIZE_ADDRESS__)
+#define UNROLLED
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 HR_INLINE float sum_eight(__m256 eight)
 {
