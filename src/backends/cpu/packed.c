@@ -10,6 +10,7 @@ typedef struct pack_job {
     const hr_packed *packed;
     size_t count;
     const uint8_t *memory;
+    size_t first_task;
 } pack_job;
 
 typedef uint32_t four_words __attribute__((vector_size(16)));
@@ -183,7 +184,7 @@ static void pack_task(void *argument, size_t index, size_t thread)
 {
     (void)thread;
     const pack_job *job = argument;
-    const size_t from = index * TASK_BYTES;
+    const size_t from = (job->first_task + index) * TASK_BYTES;
     for (size_t i = 0; i < job->count; i++) {
         const hr_packed *packed = &job->packed[i];
         if (packed->strips == 0)
@@ -206,9 +207,15 @@ void hr_pack(hr_pool *pool, const hr_matrix *matrices, hr_packed *packed, size_t
         bytes += hr_packed_bytes(&packed[i]);
     }
     pack_job job = {matrices, packed, count, memory};
-    hr_pool_run(pool, pack_task, &job, hr_ceil_div(bytes, TASK_BYTES));
-    /* A fault maps the pages around it too, and so brings back some that a neighbouring task had released. */
-    for (size_t i = 0; i < count; i++)
-        if (packed[i].strips != 0)
-            release(&matrices[i]);
+    /* A fault maps the pages around it too, and so brings back some that another task had released. They are swept
+     * after each half of what is left, so they never outweigh the memory that is still to be filled. */
+    for (size_t left = hr_ceil_div(bytes, TASK_BYTES); left > 0;) {
+        const size_t tasks = hr_min(left, hr_max(left / 2, hr_pool_threads(pool)));
+        hr_pool_run(pool, pack_task, &job, tasks);
+        job.first_task += tasks;
+        left -= tasks;
+        for (size_t i = 0; i < count; i++)
+            if (packed[i].strips != 0)
+                release(&matrices[i]);
+    }
 }
