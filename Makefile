@@ -9,6 +9,8 @@ export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
 configure = cmake -S . -B $(1) --log-level=WARNING $(2) $(CMAKE_FLAGS)
 build = $(call configure,$(1),$(2)) && MAKEFLAGS=--no-print-directory cmake --build $(1) --parallel $(JOBS)
 ctest = cd $(1) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error
+# Each process writes its own models and may load PyTorch, so more than a few gain nothing.
+pytest = $(1)/bin/python -m pytest -m "$(2)" --numprocesses $(JOBS) --maxprocesses 4 --dist worksteal $(PYTEST_FLAGS)
 
 .PHONY: all deps run test test-oracles test-sanitize lint clean
 .NOTPARALLEL:
@@ -28,20 +30,20 @@ test:
 	@scripts/make_venv.sh $(VENV) tests/requirements.txt
 	$(call build,build,-DHEADRACE_TESTS=ON)
 	$(call ctest,build)
-	$(VENV)/bin/python -m pytest -m "not oracle" $(PYTEST_FLAGS)
+	$(call pytest,$(VENV),not oracle)
 
 test-sanitize:
 	@scripts/install_packages.sh build test
 	@scripts/make_venv.sh $(VENV) tests/requirements.txt
 	$(call build,build-sanitize,-DHEADRACE_TESTS=ON -DHEADRACE_SANITIZE=ON)
 	$(call ctest,build-sanitize)
-	$(VENV)/bin/python scripts/sanitized_pytest.py build-sanitize -m "not oracle" $(PYTEST_FLAGS)
+	scripts/with_sanitizers.sh build-sanitize $(call pytest,$(VENV),not oracle)
 
 test-oracles:
 	@scripts/install_packages.sh build test oracles
 	@scripts/make_venv.sh $(ORACLE_VENV) tests/requirements-oracles.txt tests/requirements-data.txt
 	$(call build,build,-DHEADRACE_TESTS=ON)
-	scripts/with_llama_cpp.sh $(ORACLE_VENV)/bin/python -m pytest -m oracle $(PYTEST_FLAGS)
+	scripts/with_llama_cpp.sh $(call pytest,$(ORACLE_VENV),oracle)
 
 lint:
 	@scripts/install_packages.sh build test lint

@@ -9,6 +9,14 @@ import pytest
 from support import BUILD, library, tiny_models
 
 
+@pytest.fixture(scope="session", autouse=True)
+def programs_bring_their_own_sanitizer():
+    """What scripts/with_sanitizers.sh sets for Python is not for the programs that it starts, whose leaks count."""
+    if "libasan" in os.environ.get("LD_PRELOAD", ""):
+        del os.environ["LD_PRELOAD"]
+        os.environ["ASAN_OPTIONS"] = os.environ.get("ASAN_OPTIONS", "") + ":detect_leaks=1"
+
+
 @pytest.fixture(scope="session")
 def headrace():
     """Runs the command, checks its exit status and gives the finished process, with bytes for output."""
