@@ -19,8 +19,10 @@ fetch() {
 
 if model=HuggingFaceTB/SmolLM2-135M-Instruct && fetch $model; then
     show run $model -p "Write a short poem about a river." -n 160
+    next="chat $model"
 elif model=openai-community/gpt2 && fetch $model; then
     show run $model --raw -p "A water mill works by" -n 96
+    next="run $model -p 'Once upon a time' -n 100" # it has no chat template
 else
     echo
     echo "No model could be downloaded: there is no network, or it does not reach the hub."
@@ -30,4 +32,4 @@ else
     exit
 fi
 show bench $model
-printf '\nNext, try: %s chat %s\n' "$headrace" $model
+printf '\nNext, try: %s %s\n' "$headrace" "$next"
