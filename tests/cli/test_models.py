@@ -30,10 +30,10 @@ def test_a_device_that_this_build_lacks_is_a_failure(headrace, model):
     assert b"webgpu" in headrace("run", model, "-p", "a", "--device", "webgpu", status=1).stderr
 
 
-def test_check_reports_every_group(result):
-    report = result("check")
-    assert report["passed"] and report["device"] == "cpu"
-    assert report["groups"] and all(group["cases"] and group["failure"] is None for group in report["groups"])
+def test_check_prints_a_line_for_each_group_and_their_sum(headrace):
+    device, *groups, total = headrace("check").stdout.decode().splitlines()
+    assert device.startswith("cpu: ") and groups and all(line.startswith("ok ") for line in groups)
+    assert total == f"All {sum(int(line.split()[-2]) for line in groups)} cases passed."
 
 
 def test_quantize_writes_a_file_that_runs(headrace, result, model, tmp_path):

@@ -2,12 +2,14 @@
 
 import json
 import math
+import re
 import struct
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support import BUILD, tiny_models
+from support import BUILD, library, tiny_models
 from support.library import HeadraceError, Model, Sampling
 from support.sequences import Sequence
 from support.tiny_models import VOCABULARY, random_tokens
@@ -32,6 +34,22 @@ def test_a_model_too_large_for_memory_is_refused_before_loading(tmp_path):
             Model(tmp_path)
     finally:
         (tmp_path / "model.safetensors").unlink()
+
+
+@pytest.mark.oracle
+@pytest.mark.parametrize("mix", [None, "q8_0"])
+def test_peak_memory_is_the_weights_the_kv_in_use_and_100_mb(real_model, tmp_path, mix):
+    path = real_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    path = library.quantize(path, tmp_path / "model.gguf", mix) if mix else path
+    digits, model = 600, library.describe(path)  # each is a token, so they fill a step
+    command = [BUILD / "headrace", "chat", path, "-n", "8", "--ignore-eos"]
+    # A chat waits after its reply, so its own peak can be read. That of a finished child would include ours.
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as chat:
+        chat.stdin.write(b"7" * digits + b"\n")
+        assert chat.stdout.readline()
+        peak = 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{chat.pid}/status").read_text())[1])
+        chat.communicate()
+    assert 0 < peak - model["weight_bytes"] - digits * model["kv_bytes_per_token"] <= 100e6
 
 
 def test_info_counts_the_weights_and_the_pages_in_use(tmp_path):

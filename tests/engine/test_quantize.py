@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from support import BUILD, gguf_files, library, tiny_models
+from support.tiny_models import WIDE
 
-WIDE = {"hidden_size": 256, "intermediate_size": 256}
 Progress = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_uint64, ctypes.c_uint64)
 
 

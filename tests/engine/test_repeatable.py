@@ -13,7 +13,7 @@ from support.tiny_models import random_tokens
 END = 2
 # Past each window and several pages, in messages that end with an end-of-turn token.
 TEXT = [END if i % 75 == 74 else token for i, token in enumerate(random_tokens(300))]
-WIDE = {"hidden_size": 256, "intermediate_size": 288}  # K-quants, and the types that stand in for them
+WIDE = tiny_models.WIDE | {"intermediate_size": 288}  # K-quants, and the types that stand in for them
 FILES = {
     "llama-bf16": ("llama", {}, None),
     "llama-q4_k_m": ("llama", WIDE, "q4_k_m"),

@@ -2,6 +2,17 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
+
+int limit_memory(void **state)
+{
+    (void)state;
+#ifdef __SANITIZE_ADDRESS__
+    return 0; /* its shadow memory would count */
+#else
+    return setrlimit(RLIMIT_DATA, &(struct rlimit){.rlim_cur = 32 << 20, .rlim_max = 32 << 20});
+#endif
+}
 
 hr_status try_open(const char *path, hr_error *error)
 {

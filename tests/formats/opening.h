@@ -5,6 +5,9 @@
 #include "formats/source.h"
 #include "support/testing.h"
 
+/* A group's set-up, after which a large allocation fails, and so gives another error than the one expected. */
+int limit_memory(void **state);
+
 /* Opens the whole model and closes it again. */
 hr_status try_open(const char *path, hr_error *error);
 hr_source *must_open(const char *path, hr_source_need need);

@@ -7,12 +7,12 @@ import gguf
 import numpy as np
 import pytest
 import safetensors.numpy
-from support import gguf_files, library
+from support import gguf_files, library, tiny_models
+from support.operators import TYPES, Device, Stored
 
 Type = gguf.GGMLQuantizationType
-WIDE = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 1}
+WIDE = tiny_models.WIDE | {"num_hidden_layers": 1}
 MATRIX = "blk.0.ffn_up.weight"
-SUPPORTED = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K"]
 
 
 def random_rows(kind):
@@ -26,16 +26,28 @@ def random_rows(kind):
     return blocks.reshape(256, -1)
 
 
-@pytest.mark.parametrize("name", SUPPORTED)
+@pytest.mark.parametrize("name", TYPES)
 def test_each_type_decodes_to_the_bits_of_the_gguf_package(name, tiny_gguf, tmp_path):
     rows = random_rows(Type[name])
     assert np.count_nonzero(rows) > 0.85 * rows.size
-    source = gguf_files.rewrite(tiny_gguf(**WIDE), tmp_path / "in.gguf", {MATRIX: (rows, Type[name])})
+    source = gguf_files.rewrite(tiny_gguf(**WIDE), tmp_path / "in.gguf", tensors={MATRIX: (rows, Type[name])})
     decoded = gguf_files.tensors(library.quantize(source, tmp_path / "out.gguf", "f32"))[MATRIX].data
     assert decoded.tobytes() == gguf.dequantize(rows, Type[name]).tobytes()
 
 
-@pytest.mark.parametrize("kind", [kind for kind in Type if kind.name not in SUPPORTED], ids=lambda kind: kind.name)
+@pytest.mark.parametrize("name", TYPES)
+def test_the_cpu_kernels_decode_the_same_values(name):
+    """They have decoders of their own, for one token and for many. A product with the identity shows each weight."""
+    rows = random_rows(Type[name])
+    weight = Stored(Type[name], rows, gguf.dequantize(rows, Type[name]))
+    identity = np.eye(256, dtype=np.float32)
+    with Device("cpu") as cpu:
+        np.testing.assert_array_equal(cpu.matmul(weight, identity, alpha=1).T, weight.values)
+        for column in range(0, 256, 17):
+            np.testing.assert_array_equal(cpu.matmul(weight, identity[[column]], alpha=1)[0], weight.values[:, column])
+
+
+@pytest.mark.parametrize("kind", [kind for kind in Type if kind.name not in TYPES], ids=lambda kind: kind.name)
 def test_every_other_type_is_refused_by_name(kind, tiny_gguf, tmp_path):
     block_values, block_bytes = gguf.GGML_QUANT_SIZES[kind]
     rows = np.zeros((256, 256 // block_values * block_bytes), np.uint8)
@@ -58,11 +70,17 @@ def test_every_other_type_is_refused_by_name(kind, tiny_gguf, tmp_path):
     assert refusal.value.status == "unsupported"
 
 
-@pytest.mark.parametrize("alignment", [8, 64, 4096])
+def logits(path):
+    with library.Model(path, precision="fast") as model:
+        return model.logits(tiny_models.random_tokens(5)).tobytes()
+
+
+@pytest.mark.parametrize("alignment", [1, 8, 64, 4096])
 def test_alignment_changes_nothing(alignment, tiny_gguf, tmp_path):
     original = tiny_gguf("llama", "q8_0")
     source = gguf_files.rewrite(original, tmp_path / "in.gguf", alignment=alignment)
     assert library.quantize(source, tmp_path / "out.gguf", "q8_0").read_bytes() == original.read_bytes()
+    assert logits(source) == logits(original)
 
 
 def test_gguf_shards_change_nothing(tiny_gguf, tmp_path):
@@ -72,6 +90,7 @@ def test_gguf_shards_change_nothing(tiny_gguf, tmp_path):
     assert len(shards) == 3
     for shard in shards:
         assert library.quantize(shard, tmp_path / "out.gguf", "q8_0").read_bytes() == original.read_bytes()
+        assert logits(shard) == logits(original)
 
 
 def test_safetensors_shards_and_odd_headers_change_nothing(tiny_model, tiny_gguf, tmp_path, headrace):
@@ -90,3 +109,4 @@ def test_safetensors_shards_and_odd_headers_change_nothing(tiny_model, tiny_gguf
 
     headrace("quantize", folder / shard, tmp_path / "out.gguf", "--type", "f32")
     assert (tmp_path / "out.gguf").read_bytes() == tiny_gguf("gpt2").read_bytes()
+    assert logits(folder / shard) == logits(tiny_model("gpt2"))

@@ -293,5 +293,5 @@ int main(void)
         scratch_test(a_clone_without_its_large_files_says_so),
         scratch_test(a_tokenizer_alone_opens_for_text),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, limit_memory, NULL);
 }

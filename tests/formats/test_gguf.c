@@ -280,5 +280,5 @@ int main(void)
         scratch_test(a_missing_or_wrong_shard_is_named),
         scratch_test(a_folder_opens_its_only_model),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, limit_memory, NULL);
 }

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import ROOT, gguf_edit
+from support import ROOT, gguf_files
 from support.faithful import TOKENS, TOLERANCE, error_from_record
 from support.library import Model, describe
 
@@ -24,7 +24,7 @@ from support.library import Model, describe
     ],
 )
 def test_optional_and_old_keys_give_the_same_logits(tiny_gguf, tmp_path, name, values):
-    with Model(gguf_edit.rewrite(tiny_gguf(name), tmp_path / "model.gguf", values)) as model:
+    with Model(gguf_files.rewrite(tiny_gguf(name), tmp_path / "model.gguf", values)) as model:
         assert error_from_record(name, model.logits(TOKENS)) <= TOLERANCE
 
 

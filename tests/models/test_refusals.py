@@ -6,7 +6,7 @@ import json
 import gguf
 import numpy as np
 import pytest
-from support import gguf_edit, library, tiny_models
+from support import gguf_files, library, tiny_models
 from support.tiny_models import FULL, LINEAR, LLAMA3, SLIDING
 
 UP = "model.layers.1.mlp.up_proj"
@@ -132,7 +132,7 @@ def test_a_tensor_of_a_folder(tmp_path, tensor, values, status, part):
     ids=lambda value: "-".join(value) if isinstance(value, dict) else "",
 )
 def test_gguf_metadata(tiny_gguf, tmp_path, values, status, parts):
-    check_refused(gguf_edit.rewrite(tiny_gguf("llama"), tmp_path / "model.gguf", values), status, *parts)
+    check_refused(gguf_files.rewrite(tiny_gguf("llama"), tmp_path / "model.gguf", values), status, *parts)
 
 
 @pytest.mark.parametrize(
@@ -152,14 +152,14 @@ def test_gguf_metadata(tiny_gguf, tmp_path, values, status, parts):
     ],
 )
 def test_a_tensor_of_a_gguf(tiny_gguf, tmp_path, tensor, values, status, part):
-    path = gguf_edit.rewrite(tiny_gguf("llama"), tmp_path / "model.gguf", tensors={tensor: values})
+    path = gguf_files.rewrite(tiny_gguf("llama"), tmp_path / "model.gguf", tensors={tensor: values})
     check_refused(path, status, tensor, part)
 
 
 def test_a_vocabulary_alone(tiny_gguf, tmp_path):
     tensors = {tensor.name: None for tensor in gguf.GGUFReader(tiny_gguf("llama")).tensors}
     check_refused(
-        gguf_edit.rewrite(tiny_gguf("llama"), tmp_path / "model.gguf", tensors=tensors), "format", "no tensors"
+        gguf_files.rewrite(tiny_gguf("llama"), tmp_path / "model.gguf", tensors=tensors), "format", "no tensors"
     )
 
 

@@ -17,6 +17,7 @@ from support.tiny_tokenizers import byte_level, sentencepiece
 
 VOCABULARY = tiny_tokenizers.SIZE
 CONTEXT = 512
+WIDE = {"hidden_size": 256, "intermediate_size": 256}  # settings whose rows are long enough for K-quants
 
 
 def random_bits(seed, count):

@@ -61,6 +61,14 @@ def test_llama_cpp_tokenizes_an_export_as_its_source_does(style, tmp_path, llama
     assert_same([int(token) for token in re.findall(rb"(\d+) -> '", done.stderr)], oracle.encode(text).ids)
 
 
+@pytest.mark.parametrize("character", ["a", "7", " "])
+def test_scores_take_a_megabyte_of_one_character(character, tmp_path):
+    """A GGUF file's SentencePiece has no merges and no words. In quadratic time this would never end."""
+    text = "x" + character * (1 << 20)
+    with Tokenizer(export(texts.trained("llama2"), tmp_path)) as ours:
+        assert_same(ours.decode(ours.encode(text, 0)), text)
+
+
 def test_every_end_token_is_kept_and_rows_are_padded(tmp_path):
     oracle = texts.trained("llama3")
     keys = read_keys(export(oracle, tmp_path, ends=[40, 30, 20, 10]))

@@ -1,0 +1,54 @@
+"""Every CPU tier passes `check`. All do the same float operations in one order, so their logits have the same bits."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import gguf_files, library
+from support.tiny_models import WIDE
+
+NEEDS = {"scalar": set(), "avx2": {"avx2", "fma"}, "avx512": {"avx512_vnni", "avx512bw"}}
+
+
+def choose(tier, monkeypatch):
+    """The system is asked what the CPU has, so that a tier which we fail to choose is a failure and not a skip."""
+    if not NEEDS[tier] <= set(Path("/proc/cpuinfo").read_text().split()):
+        pytest.skip(f"this CPU lacks {tier}")
+    monkeypatch.setenv("HEADRACE_CPU", tier)
+
+
+# The tiers share the code that hands out tasks, so the slow one runs once.
+@pytest.mark.parametrize(("tier", "threads"), [("scalar", 3), ("avx2", 1), ("avx2", 3), ("avx512", 1), ("avx512", 3)])
+def test_a_tier_passes_the_whole_check(tier, threads, headrace, monkeypatch):
+    choose(tier, monkeypatch)
+    report = json.loads(headrace("check", "--device", "cpu", "--threads", threads, "--json").stdout)
+    assert report["passed"] and f", {tier}, {threads} thread" in report["description"]
+    assert all(group["cases"] and group["failure"] is None for group in report["groups"])
+    assert sum(group["cases"] for group in report["groups"]) > 1000
+
+
+def logits_on(tier, path, precision, monkeypatch):
+    choose(tier, monkeypatch)
+    with library.Model(path, precision=precision, threads=2, batch=69) as model:
+        return model.logits(np.arange(70) * 7 % 251).view(np.uint32)  # a step of 69 tokens, then one of a single token
+
+
+@pytest.mark.parametrize("tier", ["avx2", "avx512"])
+@pytest.mark.parametrize(
+    ("family", "weight_type", "precision"),
+    [("llama", kind, "fast") for kind in ["f16", "bf16", "q8_0", "q4_0", "q5_0", "q4_k", "q5_k", "q6_k"]]
+    + [("llama", "q4_k_m", "exact"), ("gemma3", "q4_k_m", "fast"), ("gpt2", "f32", "fast")],
+)
+def test_a_tier_gives_the_bits_of_portable_c(tier, family, weight_type, precision, tiny_gguf, monkeypatch):
+    has_k_quants = "_k" in weight_type
+    path = tiny_gguf(family, weight_type, **(WIDE | {"num_hidden_layers": 2} if has_k_quants else {}))
+    assert weight_type.removesuffix("_m").upper() in gguf_files.types(path).values()
+    found = logits_on(tier, path, precision, monkeypatch)
+    np.testing.assert_array_equal(found, logits_on("scalar", path, precision, monkeypatch))
+
+
+def test_an_unknown_tier_is_refused(tiny_gguf, monkeypatch):
+    monkeypatch.setenv("HEADRACE_CPU", "avx3")
+    with pytest.raises(library.HeadraceError, match='HEADRACE_CPU is "avx3"'):
+        library.Model(tiny_gguf())
