@@ -18,7 +18,7 @@ fetch() {
 }
 
 if model=HuggingFaceTB/SmolLM2-135M-Instruct && fetch $model; then
-    show run $model -p "Write a short poem about a river." -n 160
+    show run $model -p "Explain in one paragraph what a river is." -n 160
     next="chat $model"
 elif model=openai-community/gpt2 && fetch $model; then
     show run $model --raw -p "A water mill works by" -n 96
