@@ -75,11 +75,17 @@ static hr_status map_descriptor(int descriptor, const char *path, hr_mapping *ma
         return hr_fail(error, HR_ERROR_IO, "%s is not a regular file", path);
     if (info.st_size == 0)
         return HR_OK;
-    void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
-    if (data == MAP_FAILED)
+    /* The mapping owns whole huge pages of addresses, so that hr_mapping_release can round outwards. */
+    const size_t size = (size_t)info.st_size;
+    void *data = hr_pages_reserve(hr_round_up(size, HR_HUGE_PAGE));
+    if (data == NULL)
         return fail_system("map", path, error);
-    *mapping = (hr_mapping){data, (size_t)info.st_size};
-    return HR_OK;
+    *mapping = (hr_mapping){data, size};
+    if (mmap(data, size, PROT_READ, MAP_SHARED | MAP_FIXED, descriptor, 0) != MAP_FAILED)
+        return HR_OK;
+    const hr_status status = fail_system("map", path, error);
+    hr_mapping_close(mapping);
+    return status;
 }
 
 hr_status hr_mapping_open(const char *path, hr_mapping *mapping, hr_error *error)
@@ -95,16 +101,17 @@ hr_status hr_mapping_open(const char *path, hr_mapping *mapping, hr_error *error
 
 void hr_mapping_close(hr_mapping *mapping)
 {
-    if (mapping->data != NULL)
-        munmap((void *)mapping->data, mapping->size);
+    hr_pages_free((void *)mapping->data, hr_round_up(mapping->size, HR_HUGE_PAGE));
     *mapping = (hr_mapping){0};
 }
 
+/* Reading one byte can map all of the huge page around it, so that is what must go. Otherwise each read would bring
+ * back the neighbours that were released before it. */
 void hr_mapping_release(const void *data, size_t size)
 {
-    const size_t before = (uintptr_t)data % (size_t)sysconf(_SC_PAGESIZE);
+    const size_t before = (uintptr_t)data % HR_HUGE_PAGE;
     if (size != 0)
-        madvise((uint8_t *)data - before, size + before, MADV_DONTNEED);
+        madvise((uint8_t *)data - before, hr_round_up(size + before, HR_HUGE_PAGE), MADV_DONTNEED);
 }
 
 hr_status hr_new_file_open(const char *path, hr_new_file *file, hr_error *error)

@@ -20,7 +20,7 @@ typedef struct hr_mapping {
 
 hr_status hr_mapping_open(const char *path, hr_mapping *mapping, hr_error *error);
 void hr_mapping_close(hr_mapping *mapping);
-/* Takes a part of a mapping out of this process's resident memory. It can still be read. */
+/* Takes a part of an hr_mapping, and what lies near it, out of this process's resident memory. It can still be read. */
 void hr_mapping_release(const void *data, size_t size);
 
 /* A file that appears at its path whole or not at all. */

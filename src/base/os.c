@@ -8,8 +8,6 @@
 
 #include "base/numbers.h"
 
-enum { HUGE_PAGE = 2 << 20 };
-
 double hr_seconds(void)
 {
     struct timespec now;
@@ -25,15 +23,11 @@ uint64_t hr_entropy(void)
     return hr_mix64((uint64_t)(hr_seconds() * 1e9) ^ (uint64_t)getpid() << 40);
 }
 
-void *hr_pages_alloc(size_t bytes, bool huge)
+/* A huge page must start at a multiple of its size, so `aligned` maps that much more and trims both ends. */
+static void *map_pages(size_t bytes, bool aligned, int protection, int flags)
 {
-    if (bytes > SIZE_MAX / 4)
-        return NULL;
-    bytes = hr_round_up(hr_max(bytes, 1), (size_t)sysconf(_SC_PAGESIZE));
-    /* A huge page must start at a multiple of its size, so map that much more and trim both ends. */
-    const size_t slack = huge && bytes >= HUGE_PAGE ? HUGE_PAGE : 0;
-    const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (huge ? 0 : MAP_NORESERVE);
-    uint8_t *pages = mmap(NULL, bytes + slack, PROT_READ | PROT_WRITE, flags, -1, 0);
+    const size_t slack = aligned ? HR_HUGE_PAGE : 0;
+    uint8_t *pages = mmap(NULL, bytes + slack, protection, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
     if (pages == MAP_FAILED)
         return NULL;
     if (slack != 0) {
@@ -43,8 +37,23 @@ void *hr_pages_alloc(size_t bytes, bool huge)
         pages += head;
         munmap(pages + bytes, slack - head);
     }
+    return pages;
+}
+
+void *hr_pages_reserve(size_t bytes)
+{
+    return map_pages(bytes, true, PROT_NONE, MAP_NORESERVE);
+}
+
+void *hr_pages_alloc(size_t bytes, bool huge)
+{
+    if (bytes > SIZE_MAX / 4)
+        return NULL;
+    bytes = hr_round_up(hr_max(bytes, 1), (size_t)sysconf(_SC_PAGESIZE));
+    void *pages = map_pages(bytes, huge && bytes >= HR_HUGE_PAGE, PROT_READ | PROT_WRITE, huge ? 0 : MAP_NORESERVE);
 #ifdef MADV_HUGEPAGE
-    madvise(pages, bytes, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+    if (pages != NULL)
+        madvise(pages, bytes, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 #endif
     return pages;
 }

@@ -17,6 +17,10 @@ uint64_t hr_memory_available(void);
 size_t hr_cpu_quota_under(const char *root);
 uint64_t hr_memory_available_under(const char *root);
 
+enum { HR_HUGE_PAGE = 2 << 20 };
+
+/* Addresses with no memory behind them, for a mapping to replace, or NULL. They and `bytes` are whole huge pages. */
+void *hr_pages_reserve(size_t bytes);
 /* Zeroed, page-aligned memory that becomes resident as it is touched, or NULL. `huge` asks for huge pages, which
  * suits memory that will all be used. */
 void *hr_pages_alloc(size_t bytes, bool huge);

@@ -3,6 +3,7 @@
 
 #include <glob.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/file.h"
 #include "base/numbers.h"
@@ -104,9 +105,46 @@ static void a_message_cannot_drive_a_terminal(void **state)
     assert_string_equal(error.message, "file 1: tensor ?[2J???\xc3\xa9");
 }
 
+static size_t resident_bytes(const hr_mapping *mapping)
+{
+    FILE *maps = fopen("/proc/self/smaps", "r");
+    assert_non_null(maps);
+    size_t bytes = SIZE_MAX;
+    bool found = false;
+    for (char line[512]; bytes == SIZE_MAX && fgets(line, sizeof line, maps) != NULL;) {
+        found |= strtoull(line, NULL, 16) == (uintptr_t)mapping->data;
+        if (found && strncmp(line, "Rss:", 4) == 0)
+            bytes = strtoull(line + 4, NULL, 10) * 1024;
+    }
+    fclose(maps);
+    return bytes;
+}
+
+static void what_is_read_and_then_released_leaves_nothing_resident(void **state)
+{
+    enum { SIZE = 5000001, PIECE = 70001 };
+    uint8_t *bytes = malloc(SIZE);
+    assert_non_null(bytes);
+    for (size_t i = 0; i < SIZE; i++)
+        bytes[i] = (uint8_t)(i % 251);
+    hr_error error;
+    hr_mapping mapping;
+    assert_ok(hr_mapping_open(scratch_write(*state, "weights", bytes, SIZE).text, &mapping, &error));
+    for (size_t at = 0; at < SIZE; at += PIECE) {
+        const size_t size = hr_min(PIECE, SIZE - at);
+        assert_true(memcmp(mapping.data + at, bytes + at, size) == 0);
+        assert_true(resident_bytes(&mapping) >= size);
+        hr_mapping_release(mapping.data + at, size);
+        assert_int_equal(resident_bytes(&mapping), 0);
+    }
+    hr_mapping_close(&mapping);
+    free(bytes);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        scratch_test(what_is_read_and_then_released_leaves_nothing_resident),
         scratch_test(every_unicode_form_reads_as_utf8),
         scratch_test(other_text_is_refused_with_its_cause),
         cmocka_unit_test(every_character_survives_encoding),

@@ -2,15 +2,15 @@
 #include "backends/cpu/packed.h"
 
 #include "base/file.h"
+#include "base/os.h"
 
-enum { TASK_BYTES = 2 << 20 }; /* a huge page, so that two threads seldom fault on the same one */
+enum { TASK_BYTES = HR_HUGE_PAGE }; /* so that two threads seldom fault on the same one */
 
 typedef struct pack_job {
     const hr_matrix *matrices;
     const hr_packed *packed;
     size_t count;
     const uint8_t *memory;
-    size_t first_task;
 } pack_job;
 
 typedef uint32_t four_words __attribute__((vector_size(16)));
@@ -184,7 +184,7 @@ static void pack_task(void *argument, size_t index, size_t thread)
 {
     (void)thread;
     const pack_job *job = argument;
-    const size_t from = (job->first_task + index) * TASK_BYTES;
+    const size_t from = index * TASK_BYTES;
     for (size_t i = 0; i < job->count; i++) {
         const hr_packed *packed = &job->packed[i];
         if (packed->strips == 0)
@@ -207,15 +207,5 @@ void hr_pack(hr_pool *pool, const hr_matrix *matrices, hr_packed *packed, size_t
         bytes += hr_packed_bytes(&packed[i]);
     }
     pack_job job = {matrices, packed, count, memory};
-    /* A fault maps the pages around it too, and so brings back some that another task had released. They are swept
-     * after each half of what is left, so they never outweigh the memory that is still to be filled. */
-    for (size_t left = hr_ceil_div(bytes, TASK_BYTES); left > 0;) {
-        const size_t tasks = hr_min(left, hr_max(left / 2, hr_pool_threads(pool)));
-        hr_pool_run(pool, pack_task, &job, tasks);
-        job.first_task += tasks;
-        left -= tasks;
-        for (size_t i = 0; i < count; i++)
-            if (packed[i].strips != 0)
-                release(&matrices[i]);
-    }
+    hr_pool_run(pool, pack_task, &job, hr_ceil_div(bytes, TASK_BYTES));
 }
