@@ -2,6 +2,7 @@
 #include "cli/json_out.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 void hr_cli_json_item(hr_bytes *out)
@@ -71,8 +72,14 @@ void hr_cli_json_value(hr_bytes *out, const hr_json *value)
     case HR_JSON_INTEGER:
         hr_bytes_printf(out, "%" PRId64, value->integer);
         break;
-    case HR_JSON_REAL:
-        hr_json_write_number(out, value->real);
+    case HR_JSON_LONG:
+        hr_bytes_append(out, value->string, value->count);
+        break;
+    case HR_JSON_REAL: /* what was read goes back as it came, not as the null of a result */
+        if (isfinite(value->real))
+            hr_json_write_number(out, value->real);
+        else
+            hr_bytes_append_text(out, isnan(value->real) ? "NaN" : value->real > 0 ? "Infinity" : "-Infinity");
         break;
     case HR_JSON_STRING:
         hr_json_write_string(out, value->string, value->count);

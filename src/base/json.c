@@ -47,6 +47,8 @@ double hr_json_number(const hr_json *value, double fallback)
 {
     if (hr_json_is(value, HR_JSON_INTEGER))
         return (double)value->integer;
+    if (hr_json_is(value, HR_JSON_LONG))
+        return hr_decimal_read(value->string, value->count);
     return hr_json_is(value, HR_JSON_REAL) ? value->real : fallback;
 }
 

@@ -11,6 +11,7 @@ typedef enum hr_json_kind {
     HR_JSON_NULL,
     HR_JSON_BOOL,
     HR_JSON_INTEGER, /* written with no fraction or exponent, and fits in 64 bits */
+    HR_JSON_LONG,    /* likewise, but too large for that: `string` holds its sign and digits */
     HR_JSON_REAL,    /* any other number; NaN and Infinity too, which Python writes into configs */
     HR_JSON_STRING,
     HR_JSON_ARRAY,
@@ -19,7 +20,7 @@ typedef enum hr_json_kind {
 
 typedef struct hr_json {
     hr_json_kind kind;
-    uint32_t count; /* bytes of a string, items of an array, members of an object */
+    uint32_t count; /* bytes of a string or a long integer, items of an array, members of an object */
     union {
         bool boolean;
         int64_t integer;

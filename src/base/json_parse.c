@@ -134,16 +134,29 @@ static size_t skip_digits(parser *p)
     return (size_t)(p->at - start);
 }
 
+/* The integer from `start` up to where the parser is. */
+static hr_status read_integer(const parser *p, const char *start, hr_json *value)
+{
+    const bool negative = *start == '-';
+    int64_t whole = 0; /* built below zero, where the range is wider */
+    bool is_long = false;
+    for (const char *c = start + negative; c < p->at && !is_long; c++)
+        is_long = __builtin_mul_overflow(whole, 10, &whole) || __builtin_sub_overflow(whole, *c - '0', &whole);
+    if (!is_long && (negative || whole != INT64_MIN)) {
+        *value = (hr_json){HR_JSON_INTEGER, .integer = negative ? whole : -whole};
+        return HR_OK;
+    }
+    const size_t length = (size_t)(p->at - start);
+    *value = (hr_json){HR_JSON_LONG, (uint32_t)length, .string = hr_arena_string(p->arena, start, length)};
+    return value->string != NULL ? HR_OK : hr_fail_memory(p->error);
+}
+
 static hr_status parse_number(parser *p, hr_json *value)
 {
     const char *start = p->at;
-    const bool negative = take(p, "-");
+    take(p, "-");
     if (!take(p, "0") && skip_digits(p) == 0)
         return fail(p, "expected a value");
-    int64_t whole = 0; /* built below zero, where the range is wider */
-    bool is_real = false;
-    for (const char *c = start + negative; c < p->at && !is_real; c++)
-        is_real = __builtin_mul_overflow(whole, 10, &whole) || __builtin_sub_overflow(whole, *c - '0', &whole);
     const char *whole_end = p->at;
     if (take(p, ".") && skip_digits(p) == 0)
         return fail(p, "expected a digit after the point");
@@ -153,10 +166,9 @@ static hr_status parse_number(parser *p, hr_json *value)
         if (skip_digits(p) == 0)
             return fail(p, "expected a digit in the exponent");
     }
-    if (is_real || p->at != whole_end || (!negative && whole == INT64_MIN))
-        *value = (hr_json){HR_JSON_REAL, .real = hr_decimal_read(start, (size_t)(p->at - start))};
-    else
-        *value = (hr_json){HR_JSON_INTEGER, .integer = negative ? whole : -whole};
+    if (p->at == whole_end)
+        return read_integer(p, start, value);
+    *value = (hr_json){HR_JSON_REAL, .real = hr_decimal_read(start, (size_t)(p->at - start))};
     return HR_OK;
 }
 

@@ -28,6 +28,8 @@ static void values_keep_their_kinds(void **state)
     assert_int_equal(root->count, 7);
     assert_true(hr_json_integer(hr_json_get(root, "a"), 0) == INT64_MIN);
     assert_true(hr_json_number(hr_json_get(root, "big"), 0) == 0x1p63);
+    assert_true(hr_json_is(hr_json_get(root, "big"), HR_JSON_LONG));
+    assert_string_equal(hr_json_get(root, "big")->string, "9223372036854775808");
     assert_true(hr_json_is(hr_json_get(root, "real"), HR_JSON_REAL));
     assert_null(hr_json_get(root, "none"));
     assert_null(hr_json_get(root, "k"));

@@ -59,7 +59,7 @@ def test_a_template_and_a_request_saved_by_another_editor_give_the_clean_result(
 def test_think_joins_the_requests_own_variables(headrace, model, tmp_path):
     path = tmp_path / "t.jinja"
     path.write_text("{{ eos_token }} {{ enable_thinking }} {{ extra | tojson }} {{ messages[1].content }}")
-    extra = {"a": [1, 2.0, None, True, {}, '["\n'], "b": []}
+    extra = {"a": [1, 2.0, None, True, {}, '["\n'], "b": [], "c": [2**64 + 1, float("-inf")]}
     request = {"messages": MESSAGES, "chat_template_kwargs": {"enable_thinking": True, "extra": extra}}
     options = ("--chat-template", path, "--think", "off", "--request", "-")
     done = headrace("template", model, *options, stdin=json.dumps(request).encode())

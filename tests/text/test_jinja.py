@@ -120,6 +120,14 @@ def differences_on_values(load, expression, inputs):
     return differences(load, table + "{% set a, b = values[x], values[y] %}{{ [" + expression + "] }}", inputs)
 
 
+def test_a_requests_long_integers_keep_their_digits(load):
+    numbers = [2**63 - 1, 2**63, -(2**63), -(2**63) - 1, 123456789012345678901234567891, 10**400 + 1]
+    source = (
+        "{{ n }} {{ n|string }} {{ 'x' ~ n }} {{ {'id': [n]} }} {{ {'id': [n]}|tojson }} {{ n is number }} {{ n > 0 }}"
+    )
+    assert differences(load, source, [{"n": n} for n in numbers]) == []
+
+
 def sections():
     text = (Path(__file__).parent / "jinja_cases.txt").read_text(encoding="utf-8")
     return [pytest.param(lines, id=title) for title, *lines in (part.splitlines() for part in text.split("\n## ")[1:])]

@@ -16,7 +16,7 @@ static void print_real(jinja_run *run, double real, bool literal)
     hr_json_write_number(&digits, real);
     const bool failed = digits.failed;
     if (!failed)
-        (void)snprintf(copy, sizeof copy, "%s%s", digits.data, strpbrk(digits.data, ".e") ? "" : ".0");
+        (void)snprintf(copy, sizeof copy, "%s", digits.data);
     hr_bytes_free(&digits);
     if (failed)
         hr_jinja_stop(run, HR_ERROR_MEMORY, "out of memory");
@@ -100,7 +100,10 @@ void hr_jinja_print_repr(jinja_run *run, jinja_value value)
     hr_jinja_enter(run);
     switch (value.kind) {
     case JINJA_REAL:
-        print_real(run, value.real, value.literal);
+        if (value.digits)
+            hr_jinja_write_text(run, value.digits, value.literal);
+        else
+            print_real(run, value.real, value.literal);
         break;
     case JINJA_STRING:
         hr_jinja_write_text(run, value.markup ? "Markup(" : "", false);

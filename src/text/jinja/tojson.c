@@ -42,7 +42,7 @@ static void print_scalar(jinja_run *run, jinja_value value, const char *what)
         hr_jinja_write_text(run, "null", value.literal);
     else if (value.kind == JINJA_BOOL)
         hr_jinja_write_text(run, value.integer ? "true" : "false", value.literal);
-    else if (value.kind == JINJA_REAL && !isfinite(value.real))
+    else if (value.kind == JINJA_REAL && !value.digits && !isfinite(value.real))
         hr_jinja_write_text(run, isnan(value.real) ? "NaN" : value.real > 0 ? "Infinity" : "-Infinity", value.literal);
     else if (hr_jinja_is_number(value))
         hr_jinja_print_repr(run, value);

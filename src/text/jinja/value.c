@@ -76,6 +76,11 @@ jinja_value hr_jinja_from_json(jinja_run *run, const hr_json *json, bool literal
     case HR_JSON_INTEGER:
         value = hr_jinja_integer(json->integer);
         break;
+    case HR_JSON_LONG:
+        hr_jinja_check_text(run, json->count);
+        hr_jinja_grant(run, (uint64_t)json->count * JINJA_STEPS_FOR_BYTE);
+        value = JINJA_VALUE(JINJA_REAL, .real = hr_json_number(json, 0), .digits = json->string);
+        break;
     case HR_JSON_REAL:
         value = hr_jinja_real(json->real);
         break;

@@ -59,6 +59,7 @@ typedef struct jinja_value {
         uint32_t *cursor;          /* of a generator, cycler or joiner */
         struct jinja_scope *scope; /* where a macro was defined */
         const struct jinja_value *receiver; /* of a method, or NULL */
+        const char *digits;                 /* of a real that stands for a request's long integer, or NULL */
     };
 } jinja_value;
 
