@@ -9,6 +9,8 @@
 
 /* From this size up, memory is a mapping of its own: on huge pages, and the system's again once it is freed. */
 enum { ALIGNMENT = 64, OWN_MAPPING_BYTES = 1 << 20 };
+/* What the KV cache leaves free: for the rest of the process, and for pages of this step that are not written yet. */
+enum { SPARE_BYTES = 32000000 };
 
 void *hr_host_alloc(size_t bytes)
 {
@@ -67,8 +69,24 @@ hr_status hr_host_buffer_read(const hr_buffer *buffer, size_t offset, void *data
     return HR_OK;
 }
 
+/* The system grants memory that it does not have, and ends the process that then writes to it. So we ask first. */
+static hr_status check_room(const hr_host_pages *pages, size_t count, hr_error *error)
+{
+    const size_t bytes = hr_size_mul(count - pages->count, pages->page_bytes);
+    const uint64_t available = hr_memory_available();
+    if (hr_size_add(bytes, SPARE_BYTES) <= available)
+        return HR_OK;
+    return hr_fail(error, HR_ERROR_MEMORY,
+                   "out of memory: it needs %.1f MB more and %d MB to spare, and %.1f MB are free; use a shorter text, "
+                   "or free some memory",
+                   (double)bytes / 1e6, SPARE_BYTES / 1000000, (double)available / 1e6);
+}
+
 hr_status hr_host_pages_reserve(hr_host_pages *pages, size_t count, hr_error *error)
 {
+    if (count <= pages->count)
+        return HR_OK;
+    HR_TRY(check_room(pages, count, error));
     if (!HR_GROW(pages->pages, pages->capacity, count))
         return hr_fail_memory(error);
     for (; pages->count < count; pages->count++) {

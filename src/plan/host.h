@@ -22,6 +22,7 @@ typedef struct hr_host_pages {
     size_t count, capacity;
 } hr_host_pages;
 
+/* Makes `count` pages exist. It refuses to take the last of the host's free memory. */
 hr_status hr_host_pages_reserve(hr_host_pages *pages, size_t count, hr_error *error);
 void hr_host_pages_free(hr_host_pages *pages);
 
