@@ -1,4 +1,8 @@
-/* Copying the public structs that start with their size, which callers may have built against another release. */
+/* Copying the public structs that start with their size, which callers may have built against another release.
+ *
+ * Padding may hold anything, so these structs grow by two rules. A new field starts at or past the struct's old
+ * sizeof, never in its padding, which an older caller may have left unset. And what is added has no padding of its
+ * own, which an older library would take for a field that it lacks. tests/base/test_sized.c holds them to both. */
 #ifndef HR_BASE_SIZED_H
 #define HR_BASE_SIZED_H
 
