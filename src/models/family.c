@@ -45,14 +45,6 @@ static void refuse_variants(hr_loader *loader)
     if (strcmp(gguf_text(loader->source, "general.type").text, "adapter") == 0)
         hr_loader_fail(loader, HR_ERROR_UNSUPPORTED,
                        "it is an adapter, not a model; merge it into its base model first");
-    const hr_json *quantization = hr_json_get(loader->source->config, "quantization_config");
-    if (quantization) {
-        const char *method = hr_json_string(hr_json_get(quantization, "quant_method"), "packed");
-        hr_loader_fail(loader, HR_ERROR_UNSUPPORTED,
-                       "quantization_config in config.json says that its weights are %s, which headrace cannot run; "
-                       "use the original model or a GGUF file",
-                       hr_printable(method, strlen(method)).text);
-    }
     hr_refuse_setting(loader, (hr_key){"expert_count", "num_local_experts"}, "a mixture of experts");
     hr_refuse_setting(loader, (hr_key){.config = "num_experts"}, "a mixture of experts");
     hr_refuse_setting(loader, (hr_key){.config = "use_bidirectional_attention"}, "bidirectional attention");
