@@ -208,6 +208,7 @@ void hr_cpu_multiply(const hr_cpu *cpu, const hr_terms *terms)
 {
     for (size_t first = 0; first < terms->tokens; first += PASS_TOKENS) {
         pass p = start_pass(cpu, terms, first);
+        const size_t tasks = cut_tasks(&p);
         uint8_t *memory = cpu->inputs.memory;
         for (size_t i = 0; i < p.input_count; i++) {
             p.inputs[i].data = memory;
@@ -218,7 +219,7 @@ void hr_cpu_multiply(const hr_cpu *cpu, const hr_terms *terms)
         for (size_t thread = 0; terms->report_best != NULL && thread < cpu->threads; thread++)
             for (size_t token = 0; token < p.tokens; token++)
                 tiles[thread].best[token] = (hr_best){.index = HR_NO_INDEX};
-        hr_pool_run(cpu->pool, product_task, &p, cut_tasks(&p));
+        hr_pool_run(cpu->pool, product_task, &p, tasks);
         if (terms->report_best != NULL)
             report_best(&p);
     }
