@@ -1,6 +1,7 @@
 /* The portable tier: the vectors as plain C. This file is also the definition of each operation. */
 #include <math.h>
 
+#include "backends/cpu/fma.h"
 #include "backends/cpu/kernels.h"
 
 #define TIER_KERNELS hr_scalar_kernels
@@ -45,12 +46,9 @@ static inline uint32_t load_unsigned(const void *from, size_t index, size_t size
     return value;
 }
 
-static inline uint32_t dot_bytes(uint32_t codes, const int8_t *x)
+static inline uint32_t sum_shorts(uint32_t pair)
 {
-    int sum = 0;
-    for (int b = 0; b < 4; b++)
-        sum += (int)(codes >> 8 * b & 0xff) * x[b];
-    return (uint32_t)sum;
+    return (uint32_t)(((int32_t)(pair << 16) >> 16) + ((int32_t)pair >> 16));
 }
 
 static inline uint32_t dot_shorts(uint32_t a, uint32_t b)
@@ -66,7 +64,6 @@ LANEWISE(vf, vf_add(vf a, vf b), a.lane[i] + b.lane[i])
 LANEWISE(vf, vf_sub(vf a, vf b), a.lane[i] - b.lane[i])
 LANEWISE(vf, vf_mul(vf a, vf b), a.lane[i] * b.lane[i])
 LANEWISE(vf, vf_div(vf a, vf b), a.lane[i] / b.lane[i])
-LANEWISE(vf, vf_fma(vf a, vf b, vf c), fmaf(a.lane[i], b.lane[i], c.lane[i]))
 /* These two give b if either is NaN. */
 LANEWISE(vf, vf_max(vf a, vf b), a.lane[i] > b.lane[i] ? a.lane[i] : b.lane[i])
 LANEWISE(vf, vf_min(vf a, vf b), a.lane[i] < b.lane[i] ? a.lane[i] : b.lane[i])
@@ -85,8 +82,6 @@ LANEWISE(vi, vi_left(vi a, int bits), a.lane[i] << bits)
 LANEWISE(vi, vi_right(vi a, int bits), a.lane[i] >> bits)
 LANEWISE(vi, vi_right_signed(vi a, int bits), (uint32_t)((int32_t)a.lane[i] >> bits))
 
-/* partial + each lane's four unsigned codes . the four signed bytes at x. The form of a partial sum is the tier's. */
-LANEWISE(vi, vi_dot_bytes(vi partial, vi codes, const int8_t *x), partial.lane[i] + dot_bytes(codes.lane[i], x))
 /* A partial sum as an integer. */
 LANEWISE(vi, vi_total(vi partial), partial.lane[i])
 /* Byte `index` of each lane, in the form that vi_add_scaled takes. */
@@ -98,6 +93,32 @@ LANEWISE(vi, vi_add_scaled(vi sum, vi partial, vi scale, bool is_short),
 /* sum + each lane's two signed 16-bit values . those of `pair` */
 LANEWISE(vi, vi_dot_shorts(vi sum, vi a, uint32_t pair), sum.lane[i] + dot_shorts(a.lane[i], pair))
 // clang-format on
+
+/* a * b + c, rounded once. */
+static inline vf vf_fma(vf a, vf b, vf c)
+{
+    hr_fma_lanes(a.lane, b.lane, c.lane);
+    return c;
+}
+
+/* partial + each lane's four unsigned codes . the four signed bytes at x. The form of a partial sum is the tier's.
+ * A product fits in 16 bits, and saying so lets the compiler use any processor's vectors. */
+static inline vi vi_dot_bytes(vi partial, vi codes, const int8_t *x)
+{
+    int16_t even[2 * HR_LANES];
+    int16_t odd[2 * HR_LANES];
+    uint16_t pairs[2 * HR_LANES];
+    memcpy(pairs, codes.lane, sizeof pairs);
+    for (size_t i = 0; i < 2 * HR_LANES; i += 2) {
+        even[i] = (int16_t)((pairs[i] & 0xff) * x[0]);
+        even[i + 1] = (int16_t)((pairs[i + 1] & 0xff) * x[2]);
+        odd[i] = (int16_t)((pairs[i] >> 8) * x[1]);
+        odd[i + 1] = (int16_t)((pairs[i + 1] >> 8) * x[3]);
+    }
+    for (size_t i = 0; i < HR_LANES; i++)
+        partial.lane[i] += sum_shorts(load_unsigned(even, i, 4)) + sum_shorts(load_unsigned(odd, i, 4));
+    return partial;
+}
 
 static inline void vf_store(void *to, vf a)
 {
