@@ -128,6 +128,12 @@ def test_a_requests_long_integers_keep_their_digits(load):
     assert differences(load, source, [{"n": n} for n in numbers]) == []
 
 
+def test_floats_are_read_as_python_reads_them(load):
+    texts = ["1_0.2_5e-0_1", "+.5", "-5.", " -0 ", "1E+400", "1e-99999999999", "0." + "0" * 900 + "1e901"]
+    texts += ["", ".", "e1", "1e", "1e+", "1_", "1._5", "1.5x", "--1"]
+    assert differences(load, "{{ text|float('none') }}", [{"text": text} for text in texts]) == []
+
+
 def sections():
     text = (Path(__file__).parent / "jinja_cases.txt").read_text(encoding="utf-8")
     return [pytest.param(lines, id=title) for title, *lines in (part.splitlines() for part in text.split("\n## ")[1:])]

@@ -1,12 +1,11 @@
 /* Numbers to and from text, whatever the locale. */
-#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 
+#include "base/decimal.h"
 #include "text/jinja/text.h"
 
-enum { MAX_PRECISION = 400, MAX_EXPONENT = 1 << 28 };
+enum { MAX_PRECISION = 400 };
 
 void hr_jinja_overflow(jinja_run *run)
 {
@@ -70,11 +69,11 @@ bool hr_jinja_parse_integer(jinja_run *run, jinja_value string, int64_t base, in
     return offset == string.count;
 }
 
-static size_t copy_digits(jinja_value string, size_t *offset, char *out)
+static size_t skip_digits(jinja_value string, size_t *offset)
 {
     size_t count = 0;
-    for (int digit = read_digit(string, offset, 10); digit >= 0; digit = read_digit(string, offset, 10))
-        out[count++] = (char)('0' + digit);
+    while (read_digit(string, offset, 10) >= 0)
+        count++;
     return count;
 }
 
@@ -91,22 +90,18 @@ bool hr_jinja_parse_real(jinja_run *run, jinja_value string, double *out)
         if (hr_jinja_spells(word, "nan") || hr_jinja_spells(word, "inf") || hr_jinja_spells(word, "infinity"))
             return true;
     }
-    /* strtod gets the digits with no point, since the point is what a locale changes. */
-    char *digits = hr_jinja_alloc(run, string.count + 24, 1);
-    const size_t whole = copy_digits(string, &offset, digits);
-    const size_t fraction = accept(string, &offset, ".") ? copy_digits(string, &offset, digits + whole) : 0;
-    int64_t exponent = 0;
+    size_t digits = skip_digits(string, &offset);
+    if (accept(string, &offset, "."))
+        digits += skip_digits(string, &offset);
     if (accept(string, &offset, "eE")) {
-        const bool negative = read_sign(string, &offset);
-        if (digit_at(string, offset) >= 10)
+        read_sign(string, &offset);
+        if (skip_digits(string, &offset) == 0)
             return false;
-        for (int digit = read_digit(string, &offset, 10); digit >= 0; digit = read_digit(string, &offset, 10))
-            exponent = exponent < MAX_EXPONENT ? exponent * 10 + digit : exponent;
-        exponent = negative ? -exponent : exponent;
     }
-    (void)snprintf(digits + whole + fraction, 24, "e%" PRId64, exponent - (int64_t)fraction);
-    *out = sign * strtod(digits, NULL);
-    return whole + fraction > 0 && offset == string.count;
+    if (digits == 0 || offset != string.count)
+        return false;
+    *out = hr_decimal_read(string.text, string.count);
+    return true;
 }
 
 int64_t hr_jinja_truncate(jinja_run *run, double real)
