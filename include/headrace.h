@@ -98,13 +98,13 @@ typedef struct hr_sampling {
     size_t size;
     size_t max_tokens; /* 0: until the context is full */
     float temperature; /* 0: greedy */
-    float top_p;       /* read only if `use_top_p` is set, since 0 has a meaning: keep the best token alone */
+    float top_p;       /* 0 or 1: off. With `use_top_p`, 0 keeps the best token alone */
     float min_p;
     float repeat_penalty;   /* 0 or 1: off. It counts the prompt too, as transformers does */
     float presence_penalty; /* these two count the reply alone, as OpenAI does */
     float frequency_penalty;
     size_t top_k;  /* 0: off */
-    uint64_t seed; /* read only if `use_seed` is set; otherwise one is drawn, and hr_piece reports it */
+    uint64_t seed; /* 0: one is drawn, and hr_piece reports it. With `use_seed`, 0 is the seed */
     size_t choice; /* replies with one seed and different choices are independent */
     const hr_logit_bias *biases;
     size_t bias_count;

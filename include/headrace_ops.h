@@ -17,6 +17,9 @@ typedef struct hr_device hr_device;
 typedef struct hr_buffer hr_buffer; /* memory on a device */
 typedef struct hr_weight hr_weight; /* a matrix, packed as its device likes it */
 
+/* The library's release, which may differ from the HR_VERSION that a program was built with. */
+HR_API const char *hr_version(void);
+
 /* Devices */
 
 typedef struct hr_device_options {

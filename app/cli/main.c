@@ -17,7 +17,7 @@ static bool asks_for(const char *word, const char *plain, const char *letter)
 static hr_status dispatch(int count, char **words, hr_arena *arena, const hr_cli_command **command, hr_error *error)
 {
     if (asks_for(words[0], "version", "-V")) {
-        puts("headrace " HR_VERSION);
+        printf("headrace %s\n", hr_version());
         return HR_OK;
     }
     hr_cli_arguments arguments = {.arena = arena, .help = asks_for(words[0], "help", "-h")};

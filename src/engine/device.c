@@ -16,6 +16,11 @@ enum { MAX_BLOCK_VALUES = 256 };
 
 #define fail_null(error, name) hr_fail((error), HR_ERROR_ARGUMENT, "%s: %s is NULL", __func__, (name))
 
+const char *hr_version(void)
+{
+    return HR_VERSION;
+}
+
 const char *hr_device_enumerate(size_t index)
 {
     return index < HR_COUNT(backends) ? backends[index]->name : NULL;

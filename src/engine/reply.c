@@ -18,7 +18,8 @@ hr_status hr_reply_begin(hr_reply *reply, const hr_sampling *sampling, const hr_
 {
     /* After a control token the reply opens a text. After any other it continues one, and its first space counts. */
     *reply = (hr_reply){.sampling = *sampling, .decoder.at_start = hr_tokenizer_is_control(tokenizer, previous)};
-    if (!sampling->use_seed)
+    reply->sampling.use_top_p |= sampling->top_p != 0;
+    if (!sampling->use_seed && sampling->seed == 0)
         reply->sampling.seed = hr_entropy() >> 11; /* 53 bits, which every reader of JSON keeps */
     reply->sampling.stops = NULL;
     reply->sampling.stop_count = 0;

@@ -56,7 +56,7 @@ hr_status hr_sampling_check(const hr_sampling *sampling, size_t vocabulary, hr_e
         const char *wanted;
     } ranges[] = {
         {"temperature", sampling->temperature, 0, FLT_MAX, "a finite number from 0 (greedy) up"},
-        {"top_p", sampling->use_top_p ? sampling->top_p : 1, 0, 1, "a number from 0 to 1 (off)"},
+        {"top_p", sampling->top_p, 0, 1, "a number from 0 to 1 (off)"},
         {"min_p", sampling->min_p, 0, 1, "a number from 0 (off) to 1"},
         {"repeat_penalty", sampling->repeat_penalty, 0, FLT_MAX, "a finite number above 0 (1 is off)"},
         {"presence_penalty", sampling->presence_penalty, -FLT_MAX, FLT_MAX, "a finite number"},

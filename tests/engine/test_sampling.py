@@ -85,6 +85,15 @@ def test_a_drawn_seed_is_reported_and_repeats_the_reply(tmp_path):
         assert sequence.reply(PROMPT, sampling) == first
 
 
+def test_a_seed_or_top_p_that_is_not_zero_needs_no_flag(tmp_path):
+    options = {"temperature": 3, "max_tokens": 20, "ignore_end": True}
+    with Model(write_model(tmp_path, {})) as model:
+        seeded = model.generate(PROMPT, seed=5, **options)
+        assert seeded == model.generate(PROMPT, seed=5, use_seed=True, **options)
+        greedy = model.generate(PROMPT, max_tokens=20, ignore_end=True)
+        assert model.generate(PROMPT, seed=5, top_p=1e-6, **options) == greedy != seeded
+
+
 def keyed_bits(key, counter):
     """Item `counter` of the SplitMix64 stream that starts at `key`, in Python's integers."""
     bits = (key + (counter + 1) * 0x9E3779B97F4A7C15) % 2**64
