@@ -3,10 +3,14 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from support import BUILD, library, tiny_models
+
+# PyTorch imports Triton if it can, and needs none on a CPU. Its LLVM crashes a process that has loaded lavapipe's.
+sys.modules["triton"] = None
 
 
 @pytest.fixture(scope="session", autouse=True)

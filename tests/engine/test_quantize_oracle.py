@@ -20,7 +20,10 @@ SMOLLM, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
 def quantize_both(llama_cpp, tmp_path):
     def run(source, name):
         theirs = tmp_path / "theirs.gguf"
-        subprocess.run([llama_cpp("llama-quantize"), source, theirs, name, "1"], check=True, capture_output=True)
+        done = subprocess.run([llama_cpp("llama-quantize"), source, theirs, name, "1"], capture_output=True)
+        if b"no tensor type fallback is defined" in done.stderr:
+            pytest.skip(f"this llama-quantize is too old to fall back from {name} on rows that are no multiple of 32")
+        assert done.returncode == 0, done.stderr.decode(errors="replace")
         return library.quantize(source, tmp_path / "ours.gguf", name), theirs
 
     return run
@@ -47,7 +50,8 @@ def layers_of(count, hidden, ffn):
     [
         ("llama3", layers_of(9, 256, 32), [*QUANTIZED, "q4_k", "q5_k", "f16", "bf16", "f32"]),
         ("gemma3", layers_of(18, 64, 256), QUANTIZED),
-        ("llama", layers_of(2, 256, 50), ["q4_k_m", "q4_0"]),
+        ("llama", layers_of(2, 256, 50), ["q4_k_m"]),
+        ("llama", layers_of(2, 256, 50), ["q4_0"]),
         ("gpt2", {"n_layer": 5, "n_embd": 256, "n_inner": 32}, ["q4_k_m", "q4_k_s", "q4_0", "f16"]),
         ("llama", layers_of(80, 256, 32) | {"head_dim": 8}, ["q4_k_m"]),
     ],

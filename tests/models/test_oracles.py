@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from support import faithful, library, tiny_models, tiny_tokenizers
+from support import faithful, gguf_files, library, tiny_models, tiny_tokenizers
 from support.faithful import TOKENS, TOLERANCE, worst_error
 from support.library import Model
 from support.tiny_models import VARIANTS
@@ -66,6 +66,9 @@ def llama_cpp_logits(program, path, scratch, context=160):
     done = subprocess.run(
         [program, "-m", path, "-f", text, "--save-all-logits", saved, *sizes, *exact], capture_output=True
     )
+    pattern = gguf_files.metadata(path).get("gemma3.attention.sliding_window_pattern")
+    if isinstance(pattern, list) and b"GGML_ASSERT(buffer)" in done.stderr:
+        pytest.skip("this llama.cpp is too old to read a list of windowed layers")
     assert done.returncode == 0, done.stderr.decode(errors="replace")
     data = saved.read_bytes()
     _, vocabulary, _ = struct.unpack_from("<3i", data, 8)

@@ -15,6 +15,8 @@ def peer_log_probabilities(program, model, folder):
     text, stored = folder / "text.txt", folder / "logits.bin"
     text.write_text(" ".join(" ".join(topics[name].split()[:150]) for name in sorted(topics)))
     options = ["-c", CONTEXT, "-b", CONTEXT, "--chunks", CHUNKS, "-t", 2, "--kl-divergence-base", stored]
+    # From 32 tokens up, a build with BLAS multiplies in f32, which is `exact` and not llama.cpp's own kernels.
+    options += ["--ubatch-size", 16]
     subprocess.run([program, "-m", model, "-f", text, *map(str, options)], check=True, capture_output=True)
     context, vocabulary, chunks = np.fromfile(stored, np.int32, 3, offset=8).tolist()
     assert (context, chunks) == (CONTEXT, CHUNKS)
