@@ -10,16 +10,14 @@ from support import library
 CONTEXT, CHUNKS = 256, 3
 
 
-def peer_log_probabilities(program, model, folder):
+def peer_log_probabilities(program, model, folder, count, *options):
     """Each chunk's tokens, and the log probabilities that llama-perplexity stores for its second half."""
     text, stored = folder / "text.txt", folder / "logits.bin"
     text.write_text(" ".join(" ".join(topics[name].split()[:150]) for name in sorted(topics)))
-    options = ["-c", CONTEXT, "-b", CONTEXT, "--chunks", CHUNKS, "-t", 2, "--kl-divergence-base", stored]
-    # From 32 tokens up, a build with BLAS multiplies in f32, which is `exact` and not llama.cpp's own kernels.
-    options += ["--ubatch-size", 16]
+    options += ("-c", CONTEXT, "-b", CONTEXT, "--chunks", count, "-t", 1, "--kl-divergence-base", stored)
     subprocess.run([program, "-m", model, "-f", text, *map(str, options)], check=True, capture_output=True)
     context, vocabulary, chunks = np.fromfile(stored, np.int32, 3, offset=8).tolist()
-    assert (context, chunks) == (CONTEXT, CHUNKS)
+    assert (context, chunks) == (CONTEXT, count)
     tokens = np.fromfile(stored, np.int32, chunks * context, offset=20).reshape(chunks, context)
     row = np.dtype([("step", "f4"), ("floor", "f4"), ("codes", "u2", vocabulary + vocabulary % 2)])
     for chunk, rows in zip(tokens, np.memmap(stored, row, "r", 20 + tokens.nbytes).reshape(chunks, -1), strict=True):
@@ -49,12 +47,16 @@ def test_fast_loses_no_more_than_llama_cpp(name, mix, real_model, llama_cpp, tmp
     path = library.quantize(real_model(name), tmp_path / "model.gguf", mix)
     ours, theirs = [], []
     with library.Model(path, threads=2) as exact, library.Model(path, precision="fast", threads=2) as fast:
-        for tokens, peer in peer_log_probabilities(program, path, tmp_path):
+        # On the decoded weights llama.cpp rounds no activation. So what it loses below is its rounding, not a mismatch.
+        decoded = library.quantize(path, tmp_path / "decoded.gguf", "f32")
+        ((tokens, peer),) = peer_log_probabilities(program, decoded, tmp_path, 1)
+        decoded.unlink()
+        assert divergence(log_probabilities(exact, tokens), peer) < 1e-3
+        # From 32 tokens up, a build with BLAS multiplies in f32, and not with llama.cpp's own kernels.
+        for tokens, peer in peer_log_probabilities(program, path, tmp_path, CHUNKS, "--ubatch-size", 16):
             truth = log_probabilities(exact, tokens)
             ours.append(divergence(truth, log_probabilities(fast, tokens)))
             theirs.append(divergence(truth, peer))
     print(f"{name} {mix}: KL from exact: fast {np.mean(ours):.6f}, llama.cpp {np.mean(theirs):.6f}")
     assert 0 < np.mean(ours) <= np.mean(theirs)
-    assert np.mean(ours) < 0.02
-    if "gpt2" not in name:  # GPT-2's outliers cost any engine that rounds activations once about 0.3
-        assert np.mean(theirs) < 0.02, "llama.cpp and `exact` do not run the same model"
+    assert np.mean(ours) < 0.02  # GPT-2's outliers cost llama.cpp 0.3, which is too easy a mark
