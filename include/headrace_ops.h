@@ -24,8 +24,12 @@ HR_API const char *hr_version(void);
 
 typedef struct hr_device_options {
     size_t size;
-    const char *name; /* "auto" (the default), "cpu" or "reference" */
-    size_t threads;   /* default: what the affinity mask and the CPU quota allow */
+    /* "cpu", "cuda", "cuda:1" for another card, or "reference". The default, "auto", is a GPU if one works. */
+    const char *name;
+    size_t threads; /* default: what the affinity mask and the CPU quota allow */
+    /* For "cuda": a cudaStream_t of the caller's, on which all work is queued. Default: a stream of our own. For the
+     * default stream, give cudaStreamLegacy. */
+    void *stream;
 } hr_device_options;
 
 /* The name of each device that this build can open, and NULL past the last. */
@@ -36,6 +40,8 @@ HR_API void hr_device_close(hr_device *device);
 HR_API const char *hr_device_name(const hr_device *device);
 /* One line for people: the hardware, the kernels chosen and the threads. */
 HR_API const char *hr_device_description(const hr_device *device);
+/* Why "auto" passed over a GPU that the machine has; otherwise an empty string. */
+HR_API const char *hr_device_note(const hr_device *device);
 HR_API hr_status hr_device_wait(hr_device *device, hr_error *error);
 /* Times a plain read of `bytes` of the device's memory, which is the limit of decoding. */
 HR_API hr_status hr_device_measure_read(hr_device *device, size_t bytes, double *bytes_per_second, hr_error *error);
@@ -49,7 +55,8 @@ HR_API hr_status hr_device_check(hr_device *device, hr_check_report *report, voi
 
 /* The buffer starts as zeros. */
 HR_API hr_status hr_buffer_create(hr_device *device, size_t bytes, hr_buffer **buffer, hr_error *error);
-/* A handle for the caller's own memory on that device, aligned to 4 bytes. Nothing is copied or freed. */
+/* A handle for the caller's own memory on that device, aligned to 4 bytes. Nothing is copied or freed. Open the
+ * device by name, so that you know whose memory it takes. */
 HR_API hr_status hr_buffer_wrap(hr_device *device, void *memory, size_t bytes, hr_buffer **buffer, hr_error *error);
 HR_API void hr_buffer_destroy(hr_buffer *buffer);
 HR_API hr_status hr_buffer_write(hr_buffer *buffer, size_t offset, const void *data, size_t bytes, hr_error *error);

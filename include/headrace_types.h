@@ -54,7 +54,9 @@ typedef enum hr_type {
 } hr_type;
 
 typedef enum hr_precision {
-    HR_FAST = 0,  /* activations may be rounded to 8 bits in blocks; the KV cache is f16 */
+    /* Activations may be rounded to 8 bits in blocks. On CUDA they and decoded weights are rounded to bf16.
+     * The KV cache is f16. */
+    HR_FAST = 0,
     HR_EXACT = 1, /* activations, sums and the KV cache are f32 */
 } hr_precision;
 

@@ -1,4 +1,5 @@
 /* `headrace bench`: the speed of prefill and of decode, and decode's share of the speed of memory. */
+#include "base/json.h"
 #include "base/numbers.h"
 #include "base/os.h"
 #include "cli/bench_ops.h"
@@ -27,9 +28,10 @@ typedef struct stream {
 typedef struct bench {
     hr_cli_model model;
     size_t prefill, decode, depth, stream_count, repeats;
+    hr_sampling sampling;
     stream *streams;
     uint64_t draws, prompts;
-    double *token_rates, *step_rates; /* one for each repeat */
+    double *prefill_rates, *token_rates, *step_rates; /* one for each repeat */
 } bench;
 
 /* What the streams did together. */
@@ -72,11 +74,11 @@ static hr_status drain(hr_sequence *sequence, size_t prompt_count, size_t *runni
 /* Has each stream read its first `prompt_count` tokens and write `reply_count` more. */
 static hr_status run_streams(bench *b, size_t prompt_count, size_t reply_count, trial *done, hr_error *error)
 {
-    const hr_sampling greedy = HR_INIT(hr_sampling, .max_tokens = reply_count, .ignore_end = true);
+    b->sampling.max_tokens = reply_count;
     *done = (trial){0};
     const double start = hr_seconds();
     for (size_t s = 0; s < b->stream_count; s++)
-        HR_TRY(hr_sequence_start(b->streams[s].sequence, b->streams[s].tokens, prompt_count, &greedy, error));
+        HR_TRY(hr_sequence_start(b->streams[s].sequence, b->streams[s].tokens, prompt_count, &b->sampling, error));
     for (size_t running = b->stream_count; running > 0; done->steps++) {
         HR_TRY(hr_model_step(b->model.model, error));
         for (size_t s = 0; s < b->stream_count; s++)
@@ -114,9 +116,9 @@ static hr_status time_prefill(bench *b, speeds *result, hr_error *error)
     HR_TRY(run_trial(b, hr_min(b->prefill, WARM_PREFILL), 1, &done, error));
     for (size_t r = 0; r < b->repeats; r++) {
         HR_TRY(run_trial(b, b->prefill, 1, &done, error));
-        b->token_rates[r] = (double)hr_min(done.computed, b->prefill * b->stream_count) / done.seconds;
+        b->prefill_rates[r] = (double)hr_min(done.computed, b->prefill * b->stream_count) / done.seconds;
     }
-    result->prefill = median(b->token_rates, b->repeats);
+    result->prefill = median(b->prefill_rates, b->repeats);
     return HR_OK;
 }
 
@@ -159,9 +161,10 @@ static hr_status open_streams(bench *b, hr_arena *arena, hr_error *error)
                        "this benchmark needs %zu tokens, and the context holds %zu; lower -p, -n or --depth", longest,
                        b->model.info.context);
     b->streams = hr_arena_alloc(arena, b->stream_count, sizeof *b->streams);
+    b->prefill_rates = hr_arena_alloc(arena, b->repeats, sizeof(double));
     b->token_rates = hr_arena_alloc(arena, b->repeats, sizeof(double));
     b->step_rates = hr_arena_alloc(arena, b->repeats, sizeof(double));
-    if (!b->streams || !b->token_rates || !b->step_rates)
+    if (!b->streams || !b->prefill_rates || !b->token_rates || !b->step_rates)
         return hr_fail_memory(error);
     for (size_t s = 0; s < b->stream_count; s++) {
         b->streams[s].tokens = hr_arena_alloc(arena, longest, sizeof(int32_t));
@@ -173,12 +176,25 @@ static hr_status open_streams(bench *b, hr_arena *arena, hr_error *error)
     return HR_OK;
 }
 
+static void write_samples(hr_bytes *out, const char *key, const double *rates, size_t count)
+{
+    hr_cli_json_key(out, key);
+    hr_bytes_append_byte(out, '[');
+    for (size_t i = 0; i < count; i++) {
+        hr_cli_json_item(out);
+        hr_json_write_number(out, rates[i]);
+    }
+    hr_bytes_append_byte(out, ']');
+}
+
 static void write_json(hr_bytes *out, const bench *b, const speeds *result)
 {
     const hr_device *device = hr_model_device(b->model.model);
     hr_bytes_append_byte(out, '{');
     hr_cli_json_number(out, "prefill_tps", result->prefill);
     hr_cli_json_number(out, "decode_tps", result->decode);
+    write_samples(out, "prefill_samples", b->prefill_rates, b->prefill > 0 ? b->repeats : 0);
+    write_samples(out, "decode_samples", b->token_rates, b->decode > 0 ? b->repeats : 0);
     hr_cli_json_number(out, "read_share", result->read_share);
     hr_cli_json_number(out, "read_bytes_per_second", result->read_bytes);
     hr_cli_json_count(out, "bytes_per_token", b->model.info.bytes_per_token);
@@ -210,6 +226,9 @@ static void write_table(hr_bytes *out, const bench *b, const speeds *result)
 static hr_status time_model(const hr_cli_arguments *arguments, bench *b, hr_error *error)
 {
     speeds result = {NAN, NAN, NAN, NAN, NAN};
+    b->sampling =
+        HR_INIT(hr_sampling, .temperature = (float)arguments->temperature.value, .top_k = arguments->top_k.value,
+                .top_p = (float)arguments->top_p.value, .use_top_p = arguments->top_p.given, .ignore_end = true);
     HR_TRY(hr_cli_open_model(arguments, &b->model, error));
     HR_TRY(open_streams(b, arguments->arena, error));
     if (b->prefill > 0)

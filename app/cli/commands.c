@@ -90,6 +90,9 @@ static const hr_cli_option bench[] = {
     {"-d, --depth", "N", FIELD(COUNT, depth), "tokens that come before them; default 0", 0, MOST_TOKENS},
     {"--streams", "N", FIELD(COUNT, streams), "sequences that run together; default 1", 1, 1024},
     {"-r, --repeats", "N", FIELD(COUNT, repeats), "runs to take the median of; default 3", 1, 1000},
+    {"--temperature, --temp", "T", FIELD(REAL, temperature), "sample while decoding; default 0, which is greedy"},
+    {"--top-k", "N", FIELD(COUNT, top_k), "as for run; default off", 0, MOST_TOKENS},
+    {"--top-p", "P", FIELD(REAL, top_p), "likewise", 0, 1},
     {"--ops", NULL, FIELD(FLAG, ops), "time the operators, with no model"},
     {0},
 };

@@ -3,12 +3,17 @@
 #include "cli/json_out.h"
 #include "cli/output.h"
 
-static void describe(hr_bytes *out, const char *name, bool json)
+#include <stdio.h>
+
+/* Gives whether it is usable. One that is not is left out if it is `optional`. */
+static bool describe(hr_bytes *out, const char *name, bool optional, bool json)
 {
     const hr_device_options options = HR_INIT(hr_device_options, .name = name);
     hr_device *device = NULL;
     hr_error error = {0};
     const bool usable = hr_device_open(&options, &device, &error) == HR_OK;
+    if (optional && !usable)
+        return false;
     const char *description = usable ? hr_device_description(device) : error.message;
     if (json) {
         hr_cli_json_item(out);
@@ -20,14 +25,21 @@ static void describe(hr_bytes *out, const char *name, bool json)
         hr_bytes_printf(out, "%-11s%s%s\n", name, usable ? "" : "not usable: ", description);
     }
     hr_device_close(device);
+    return usable;
 }
 
 hr_status hr_cli_devices(const hr_cli_arguments *arguments, hr_error *error)
 {
     hr_bytes out = {0};
     hr_bytes_append_text(&out, arguments->json ? "{\"devices\": [" : "");
-    for (size_t i = 0; hr_device_enumerate(i); i++)
-        describe(&out, hr_device_enumerate(i), arguments->json);
+    for (size_t i = 0; hr_device_enumerate(i); i++) {
+        bool more = describe(&out, hr_device_enumerate(i), false, arguments->json);
+        for (int card = 1; more; card++) {
+            char name[64];
+            snprintf(name, sizeof name, "%s:%d", hr_device_enumerate(i), card);
+            more = describe(&out, name, true, arguments->json);
+        }
+    }
     hr_bytes_append_text(&out, arguments->json ? "]}\n" : "");
     return hr_cli_write_result(&out, error);
 }

@@ -2,6 +2,7 @@
 #include "cli/model.h"
 
 #include "base/numbers.h"
+#include "cli/output.h"
 #include "hub/hub.h"
 
 /* A name that no build has is a wrong call. One that only this build or machine lacks is the library's to refuse. */
@@ -17,12 +18,20 @@ static hr_status check_device_name(const char *name, hr_error *error)
     return hr_fail(error, HR_ERROR_ARGUMENT, "unknown device '%s'; 'headrace devices' lists those of this build", name);
 }
 
+static void explain_choice(const hr_device *device)
+{
+    if (*hr_device_note(device))
+        hr_cli_note("Using the CPU, not the GPU: %s", hr_device_note(device));
+}
+
 hr_status hr_cli_open_device(const hr_cli_arguments *arguments, hr_device **device, hr_error *error)
 {
     HR_TRY(check_device_name(arguments->device, error));
     const hr_device_options options =
         HR_INIT(hr_device_options, .name = arguments->device, .threads = arguments->threads.value);
-    return hr_device_open(&options, device, error);
+    HR_TRY(hr_device_open(&options, device, error));
+    explain_choice(*device);
+    return HR_OK;
 }
 
 hr_precision hr_cli_precision(const hr_cli_arguments *arguments)
@@ -43,6 +52,7 @@ hr_status hr_cli_open_model(const hr_cli_arguments *arguments, hr_cli_model *mod
     HR_TRY(check_device_name(arguments->device, error));
     HR_TRY(hr_hub_resolve(arguments->arena, arguments->model, HR_HUB_WHOLE, &model->path, error));
     HR_TRY(hr_model_open(model->path, &options, &model->model, error));
+    explain_choice(hr_model_device(model->model));
     model->info.size = sizeof model->info;
     return hr_model_get_info(model->model, &model->info, error);
 }

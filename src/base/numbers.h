@@ -9,6 +9,13 @@
 
 #define HR_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
+/* A function that the GPU's kernels call too. */
+#if defined(__CUDACC__)
+#define HR_PORTABLE static inline __host__ __device__
+#else
+#define HR_PORTABLE static inline
+#endif
+
 static inline size_t hr_min(size_t a, size_t b)
 {
     return a < b ? a : b;
@@ -41,14 +48,14 @@ static inline size_t hr_size_add(size_t a, size_t b)
     return a > SIZE_MAX - b ? SIZE_MAX : a + b;
 }
 
-static inline uint32_t hr_float_bits(float value)
+HR_PORTABLE uint32_t hr_float_bits(float value)
 {
     uint32_t bits = 0;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-static inline float hr_bits_float(uint32_t bits)
+HR_PORTABLE float hr_bits_float(uint32_t bits)
 {
     float value = 0;
     memcpy(&value, &bits, sizeof value);
@@ -95,7 +102,7 @@ static inline uint16_t hr_float_to_f16(float value)
 }
 
 /* A well-mixed function of `value` (the SplitMix64 finaliser), for hashes and counter-based random numbers. */
-static inline uint64_t hr_mix64(uint64_t value)
+HR_PORTABLE uint64_t hr_mix64(uint64_t value)
 {
     value = (value ^ value >> 30) * 0xbf58476d1ce4e5b9ULL;
     value = (value ^ value >> 27) * 0x94d049bb133111ebULL;

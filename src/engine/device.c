@@ -1,16 +1,25 @@
 /* Devices, buffers and weights: the table of back ends, and the checks that let a back end trust its arguments. */
+#include "engine/device.h"
+
 #include <math.h>
 #include <stdlib.h>
 
 #include "backends/cpu/cpu.h"
+#include "backends/cuda/cuda.h"
 #include "backends/reference/reference.h"
 #include "base/bytes.h"
 #include "base/numbers.h"
 #include "base/pool.h"
 #include "base/sized.h"
 
-/* "auto" takes the first. */
-static const hr_backend *const backends[] = {&hr_cpu_backend, &hr_reference_backend};
+/* "auto" takes the first GPU that works, and otherwise the CPU. */
+static const hr_backend *const backends[] = {
+    &hr_cpu_backend,
+#if defined(HR_WITH_CUDA)
+    &hr_cuda_backend,
+#endif
+    &hr_reference_backend,
+};
 
 enum { MAX_BLOCK_VALUES = 256 };
 
@@ -26,12 +35,24 @@ const char *hr_device_enumerate(size_t index)
     return index < HR_COUNT(backends) ? backends[index]->name : NULL;
 }
 
-static hr_status find_backend(const char *name, const hr_backend **backend, hr_error *error)
+/* A GPU's name may end in a colon and the number of a card. */
+static bool names_backend(const char *name, const hr_backend *backend, size_t *index)
 {
-    const bool automatic = !name || !*name || strcmp(name, "auto") == 0;
+    const size_t length = strlen(backend->name);
+    if (strncmp(name, backend->name, length) != 0)
+        return false;
+    const char *number = name + length + (name[length] == ':');
+    const size_t digits = strspn(number, "0123456789");
+    *index = digits <= 4 ? strtoul(number, NULL, 10) : 0;
+    return name[length] == '\0' ||
+           (backend->is_present && name[length] == ':' && digits >= 1 && digits <= 4 && number[digits] == '\0');
+}
+
+static hr_status find_backend(const char *name, hr_device *device, hr_error *error)
+{
     for (size_t i = 0; i < HR_COUNT(backends); i++) {
-        *backend = backends[i];
-        if (automatic || strcmp(name, backends[i]->name) == 0)
+        device->backend = backends[i];
+        if (names_backend(name, backends[i], &device->index))
             return HR_OK;
     }
     hr_bytes names = {0};
@@ -44,6 +65,38 @@ static hr_status find_backend(const char *name, const hr_backend **backend, hr_e
     return HR_ERROR_DEVICE;
 }
 
+bool hr_device_is_automatic(const char *name)
+{
+    return !name || !*name || strcmp(name, "auto") == 0;
+}
+
+static hr_status open_best(hr_device *device, size_t threads, hr_error *error)
+{
+    for (size_t i = 0; i < HR_COUNT(backends); i++) {
+        hr_error failure;
+        device->backend = backends[i];
+        if (!backends[i]->is_present || !backends[i]->is_present())
+            continue;
+        if (backends[i]->open(device, threads, &failure) == HR_OK)
+            return HR_OK;
+        memcpy(device->note, failure.message, strlen(failure.message) + 1);
+    }
+    device->backend = &hr_cpu_backend;
+    return hr_cpu_backend.open(device, threads, error);
+}
+
+static hr_status open_device(hr_device *device, const hr_device_options *options, hr_error *error)
+{
+    const bool automatic = hr_device_is_automatic(options->name);
+    if (!automatic)
+        HR_TRY(find_backend(options->name, device, error));
+    if (options->stream && (automatic || !device->backend->is_present))
+        return hr_fail(error, HR_ERROR_ARGUMENT, "a stream was given, so the device's name must be \"cuda\"");
+    device->stream = options->stream;
+    return automatic ? open_best(device, options->threads, error)
+                     : device->backend->open(device, options->threads, error);
+}
+
 hr_status hr_device_open(const hr_device_options *options, hr_device **device, hr_error *error)
 {
     if (!device)
@@ -53,14 +106,11 @@ hr_status hr_device_open(const hr_device_options *options, hr_device **device, h
     HR_TRY(hr_sized_read(&chosen, sizeof chosen, options, "hr_device_options", error));
     if (chosen.threads > HR_MAX_THREADS)
         return hr_fail(error, HR_ERROR_ARGUMENT, "threads is %zu, and the limit is %d", chosen.threads, HR_MAX_THREADS);
-    const hr_backend *backend = NULL;
-    HR_TRY(find_backend(chosen.name, &backend, error));
 
     hr_device *opened = calloc(1, sizeof *opened);
     if (!opened)
         return hr_fail_memory(error);
-    opened->backend = backend;
-    const hr_status status = backend->open(opened, chosen.threads, error);
+    const hr_status status = open_device(opened, &chosen, error);
     if (status == HR_OK)
         *device = opened;
     else
@@ -83,6 +133,11 @@ const char *hr_device_name(const hr_device *device)
 const char *hr_device_description(const hr_device *device)
 {
     return device ? device->description : "";
+}
+
+const char *hr_device_note(const hr_device *device)
+{
+    return device ? device->note : "";
 }
 
 hr_status hr_device_wait(hr_device *device, hr_error *error)
@@ -119,7 +174,12 @@ static hr_status new_buffer(hr_buffer fields, hr_buffer **buffer, hr_error *erro
     if (!made)
         return hr_fail_memory(error);
     *made = fields;
-    const hr_status status = made->owned ? made->device->backend->buffer_create(made, error) : HR_OK;
+    const hr_backend *backend = made->device->backend;
+    hr_status status = HR_OK;
+    if (made->owned)
+        status = backend->buffer_create(made, error);
+    else if (made->bytes > 0 && backend->buffer_wrap)
+        status = backend->buffer_wrap(made, error);
     if (status == HR_OK)
         *buffer = made;
     else

@@ -3,14 +3,9 @@
  * Each keeps the tokens within some gap of the best, so all that is needed is where to cut. Nothing is sorted: a
  * radix selection finds the cuts of top-k and top-p among the few tokens that the blocks' maxima leave.
  *
- * For top-p, a token's mass is 2^40 * exp(-gap / temperature), from plain f32 operations that every device rounds
- * alike. Masses are summed as integers, so the order of a sum changes nothing. A token that is 2^40 times less likely
- * than the best has no mass, and is never kept.
- *
  * Loops over one block have a fixed length and no branch, so that the compiler vectorises them. */
 #include "engine/filters.h"
 
-#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -19,9 +14,8 @@
 
 enum {
     LANES = 4,
-    MASS_BITS = 40,
-    MAX_VOCABULARY = 1 << (63 - MASS_BITS), /* so that a sum of masses fits in 64 bits */
-    DIGIT_BITS = 11,                        /* three digits cover a float */
+    MAX_VOCABULARY = 1 << (63 - HR_MASS_BITS), /* so that a sum of masses fits in 64 bits */
+    DIGIT_BITS = 11,                           /* three digits cover a float */
 };
 
 hr_status hr_row_init(hr_row *row, size_t vocabulary, hr_error *error)
@@ -97,12 +91,6 @@ size_t hr_row_best(const hr_row *row)
 
 /* Gaps and masses */
 
-/* The gap beyond which a token's probability, relative to the best, is below `ratio`. */
-static float reach_of(double ratio, float temperature)
-{
-    return (float)fmin(fabs(log(fmax(ratio, ldexp(1, -MASS_BITS)))) * temperature, FLT_MAX);
-}
-
 /* Lists in `gaps` those that are at most `reach`, in the order of the ids, and gives their number. */
 static size_t gather(hr_row *row, float reach)
 {
@@ -121,23 +109,10 @@ static size_t gather(hr_row *row, float reach)
     return count;
 }
 
-/* A mass is 2^n * e^x, with n whole and e^x from its Taylor series, or 0 beyond `reach`. */
 static void weigh_block(float *restrict masses, const float *restrict gaps, float reach, float temperature)
 {
-    for (size_t i = 0; i < HR_ROW_BLOCK; i++) {
-        const uint32_t within = gaps[i] <= reach ? UINT32_MAX : 0;
-        const float halvings = hr_bits_float(hr_float_bits(gaps[i]) & within) / temperature * (float)M_LOG2E;
-        const int32_t nearest = (int32_t)(halvings + 0.5F); // NOLINT(bugprone-incorrect-roundings): never negative
-        const float x = ((float)nearest - halvings) * (float)M_LN2;
-        const float series =
-            1 + x * (1 + x * (1.0F / 2 + x * (1.0F / 6 + x * (1.0F / 24 + x * (1.0F / 120 + x * (1.0F / 720))))));
-        masses[i] = series * hr_bits_float((uint32_t)(127 + MASS_BITS - nearest) << 23 & within);
-    }
-}
-
-static uint64_t whole_mass(float mass)
-{
-    return (uint64_t)(int64_t)mass;
+    for (size_t i = 0; i < HR_ROW_BLOCK; i++)
+        masses[i] = hr_mass(gaps[i], reach, temperature);
 }
 
 static uint64_t total_mass(const hr_row *row, float reach, float temperature)
@@ -153,7 +128,7 @@ static uint64_t total_mass(const hr_row *row, float reach, float temperature)
             gaps[i] = row->top - scores[i];
         weigh_block(masses, gaps, reach, temperature);
         for (size_t i = 0; i < HR_ROW_BLOCK; i += 2)
-            total += whole_mass(masses[i]) + whole_mass(masses[i + 1]);
+            total += hr_whole_mass(masses[i]) + hr_whole_mass(masses[i + 1]);
     }
     return total;
 }
@@ -171,7 +146,7 @@ static float select_gap(const float *gaps, const float *masses, size_t count, ui
         for (size_t i = 0; i < count; i++) {
             const uint32_t digit = (hr_float_bits(gaps[i]) >> shift) ^ prefix;
             if (digit < HR_COUNT(sums))
-                sums[digit] += masses != NULL ? whole_mass(masses[i]) : 1;
+                sums[digit] += masses != NULL ? hr_whole_mass(masses[i]) : 1;
         }
         uint32_t digit = 0;
         while (sums[digit] < *target)
@@ -205,7 +180,7 @@ static size_t last_tie(const hr_row *row, size_t count, float gap, uint64_t targ
     for (size_t i = 0; i < count; i++) {
         if (row->gaps[i] == gap) {
             ties++;
-            mass = whole_mass(row->masses[i]);
+            mass = hr_whole_mass(row->masses[i]);
         }
     }
     if (ties * mass - target < mass)
@@ -220,14 +195,12 @@ static size_t last_tie(const hr_row *row, size_t count, float gap, uint64_t targ
 }
 
 /* Keeps the fewest best tokens that hold the share `top_p` of the mass within `reach`. */
-static hr_cut cut_top_p(hr_row *row, float top_p, float reach, float temperature)
+static hr_cut cut_top_p(hr_row *row, const hr_draw *draw, float reach)
 {
+    const float temperature = draw->temperature;
     const uint64_t total = total_mass(row, reach, temperature);
-    uint64_t target = (uint64_t)fmax(ceil((double)total * top_p), 1);
-
-    /* Tokens with less than half an even share of the tail cannot add up to the tail, so they are all in it. */
-    const double slight = (double)(total - target) / (double)row->vocabulary / 2;
-    reach = fminf(reach, reach_of(ldexp(slight, -MASS_BITS), temperature));
+    uint64_t target = hr_top_p_mass(draw, total);
+    reach = fminf(reach, hr_tail_gap(draw, total - target, row->vocabulary));
     const size_t count = gather(row, reach);
     for (size_t first = 0; first < count; first += HR_ROW_BLOCK)
         weigh_block(row->masses + first, row->gaps + first, reach, temperature);
@@ -235,14 +208,12 @@ static hr_cut cut_top_p(hr_row *row, float top_p, float reach, float temperature
     return (hr_cut){gap, last_tie(row, count, gap, target)};
 }
 
-hr_cut hr_row_cut(hr_row *row, const hr_sampling *sampling)
+hr_cut hr_row_cut(hr_row *row, const hr_draw *draw)
 {
-    const float temperature = sampling->temperature;
-    hr_cut cut = {reach_of(0, temperature), SIZE_MAX};
-    if (sampling->top_k > 0 && sampling->top_k < row->vocabulary)
-        cut.gap = cut_top_k(row, sampling->top_k, cut.gap);
-    if (sampling->use_top_p && sampling->top_p < 1)
-        cut = cut_top_p(row, sampling->top_p, cut.gap, temperature);
-    const hr_cut min_p = {reach_of(sampling->min_p, temperature), SIZE_MAX};
-    return min_p.gap < cut.gap ? min_p : cut;
+    hr_cut cut = {draw->widest_gap, SIZE_MAX};
+    if (draw->top_k != 0)
+        cut.gap = cut_top_k(row, draw->top_k, cut.gap);
+    if (draw->top_p < 1)
+        cut = cut_top_p(row, draw, cut.gap);
+    return draw->min_p_gap < cut.gap ? (hr_cut){draw->min_p_gap, SIZE_MAX} : cut;
 }

@@ -3,8 +3,7 @@
 #define HR_ENGINE_FILTERS_H
 
 #include "headrace.h"
-
-enum { HR_ROW_BLOCK = 64 }; /* neighbouring tokens, which their maximum lets us skip together */
+#include "plan/draw.h"
 
 /* A row of scores, and scratch memory for it. A token's gap is `top` minus its score. */
 typedef struct hr_row {
@@ -16,17 +15,6 @@ typedef struct hr_row {
     float *gaps, *masses;           /* [block_count * HR_ROW_BLOCK] */
 } hr_row;
 
-/* The tokens that are kept: those with a smaller gap, and those with this gap up to the id `last`. */
-typedef struct hr_cut {
-    float gap;
-    size_t last;
-} hr_cut;
-
-static inline bool hr_cut_keeps(hr_cut cut, float gap, size_t token)
-{
-    return gap < cut.gap || (gap == cut.gap && token <= cut.last);
-}
-
 /* The caller frees the row, on failure too. */
 hr_status hr_row_init(hr_row *row, size_t vocabulary, hr_error *error);
 void hr_row_free(hr_row *row);
@@ -37,6 +25,6 @@ const float *hr_row_block(const hr_row *row, size_t block);
 /* The first of the best tokens. */
 size_t hr_row_best(const hr_row *row);
 /* For a temperature above 0. The cut always keeps that token. */
-hr_cut hr_row_cut(hr_row *row, const hr_sampling *sampling);
+hr_cut hr_row_cut(hr_row *row, const hr_draw *draw);
 
 #endif

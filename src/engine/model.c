@@ -6,6 +6,7 @@
 #include "base/numbers.h"
 #include "base/sized.h"
 #include "engine/defaults.h"
+#include "engine/device.h"
 #include "models/family.h"
 
 enum {
@@ -85,6 +86,23 @@ static hr_status open_parts(hr_model *model, const char *path, const hr_model_op
     return hr_model_load(model, options, error);
 }
 
+/* `*gpu_failed` tells whether a GPU opened, and then could not take the model. */
+static hr_status open_model(const char *path, const hr_model_options *options, hr_model **model, bool *gpu_failed,
+                            hr_error *error)
+{
+    hr_model *opened = calloc(1, sizeof *opened);
+    if (opened == NULL)
+        return hr_fail_memory(error);
+    const hr_status status = open_parts(opened, path, options, error);
+    *gpu_failed = (status == HR_ERROR_MEMORY || status == HR_ERROR_DEVICE) && opened->device != NULL &&
+                  opened->device->backend->is_present != NULL;
+    if (status == HR_OK)
+        *model = opened;
+    else
+        hr_model_close(opened);
+    return status;
+}
+
 hr_status hr_model_open(const char *path, const hr_model_options *options, hr_model **model, hr_error *error)
 {
     if (model != NULL)
@@ -96,14 +114,17 @@ hr_status hr_model_open(const char *path, const hr_model_options *options, hr_mo
     if (own.precision != HR_FAST && own.precision != HR_EXACT)
         return hr_fail(error, HR_ERROR_ARGUMENT, "precision is %d; give HR_FAST or HR_EXACT", (int)own.precision);
 
-    hr_model *opened = calloc(1, sizeof *opened);
-    if (opened == NULL)
-        return hr_fail_memory(error);
-    const hr_status status = open_parts(opened, path, &own, error);
-    if (status == HR_OK)
-        *model = opened;
-    else
-        hr_model_close(opened);
+    hr_error failure;
+    bool gpu_failed = false;
+    const hr_status status = open_model(path, &own, model, &gpu_failed, &failure);
+    if (gpu_failed && hr_device_is_automatic(own.device)) {
+        own.device = "cpu";
+        HR_TRY(open_model(path, &own, model, &gpu_failed, error));
+        memcpy((*model)->device->note, failure.message, strlen(failure.message) + 1);
+        return HR_OK;
+    }
+    if (status != HR_OK && error != NULL)
+        *error = failure;
     return status;
 }
 

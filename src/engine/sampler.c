@@ -1,8 +1,4 @@
-/* Choosing a token: bias, penalties, the cut that filters.c finds, and the draw.
- *
- * The draw is the Gumbel-max rule. Each token has an exponential clock, keyed by seed, choice, position and token, and
- * the largest score / temperature - log(clock) wins. No float sum enters it, so any device can look at the tokens in
- * any order and find the same winner. */
+/* Choosing a token on the host: bias, penalties, the cut that filters.c finds, and the draw of plan/draw.h. */
 #include "engine/sampler.h"
 
 #include <float.h>
@@ -17,15 +13,19 @@ hr_status hr_sampler_init(hr_sampler *sampler, size_t vocabulary, hr_error *erro
     *sampler = (hr_sampler){.vocabulary = vocabulary};
     HR_TRY(hr_row_init(&sampler->row, vocabulary, error));
     sampler->scores = calloc(vocabulary, sizeof *sampler->scores);
-    sampler->counts = calloc(vocabulary, sizeof *sampler->counts);
-    return sampler->scores != NULL && sampler->counts != NULL ? HR_OK : hr_fail_memory(error);
+    sampler->places = calloc(vocabulary, sizeof *sampler->places);
+    sampler->adjustments = calloc(vocabulary, sizeof *sampler->adjustments);
+    if (sampler->scores == NULL || sampler->places == NULL || sampler->adjustments == NULL)
+        return hr_fail_memory(error);
+    return HR_OK;
 }
 
 void hr_sampler_free(hr_sampler *sampler)
 {
     hr_row_free(&sampler->row);
     free(sampler->scores);
-    free(sampler->counts);
+    free(sampler->places);
+    free(sampler->adjustments);
     *sampler = (hr_sampler){0};
 }
 
@@ -85,109 +85,85 @@ bool hr_sampling_is_plain(const hr_sampling *sampling)
     return sampling->temperature == 0 && !changes_logits(sampling);
 }
 
-/* Bias and penalties */
+/* Describing a draw */
 
-/* An extreme option saturates, so that only -inf forbids a token and no score becomes +inf. */
-static float saturate(double score)
+size_t hr_sampler_adjustments(const hr_sampler *sampler, const hr_sampling *sampling, const hr_history *history)
 {
-    return isinf(score) ? (float)score : (float)fmax(fmin(score, FLT_MAX), -FLT_MAX);
+    return hr_min(sampler->vocabulary, sampling->bias_count + (has_penalty(sampling) ? history->length : 0));
 }
 
-static float penalise(const hr_sampling *sampling, float score, uint32_t times_in_reply)
+static hr_adjustment *adjustment_of(hr_sampler *sampler, int32_t token, hr_adjustment *adjustments, uint32_t *count)
 {
-    const double penalty = sampling->repeat_penalty != 0 ? sampling->repeat_penalty : 1;
-    score = saturate(score < 0 ? score * penalty : score / penalty);
-    if (times_in_reply == 0)
-        return score;
-    return saturate(score - (double)sampling->frequency_penalty * times_in_reply - sampling->presence_penalty);
-}
-
-static void apply_penalties(hr_sampler *sampler, const hr_sampling *sampling, const hr_history *history)
-{
-    /* A token's count is 1 for being in the text, plus its times in the reply. */
-    for (size_t i = 0; i < history->length; i++) {
-        uint32_t *count = &sampler->counts[history->tokens[i]];
-        *count += (uint32_t)(*count == 0) + (i >= history->prompt_length);
+    if (sampler->places[token] == 0) {
+        adjustments[*count] = (hr_adjustment){.token = token};
+        sampler->places[token] = ++*count;
     }
-    for (size_t i = 0; i < history->length; i++) {
-        const int32_t token = history->tokens[i];
-        if (sampler->counts[token] != 0)
-            sampler->scores[token] = penalise(sampling, sampler->scores[token], sampler->counts[token] - 1);
-        sampler->counts[token] = 0;
+    return &adjustments[sampler->places[token] - 1];
+}
+
+hr_draw hr_sampler_describe(hr_sampler *sampler, const hr_sampling *sampling, const hr_history *history,
+                            hr_adjustment *adjustments)
+{
+    uint32_t count = 0;
+    for (const hr_logit_bias *bias = sampling->biases; bias != NULL && bias < sampling->biases + sampling->bias_count;
+         bias++) {
+        hr_adjustment *adjustment = adjustment_of(sampler, bias->token, adjustments, &count);
+        adjustment->bias = hr_saturate((double)adjustment->bias + bias->bias);
     }
-}
-
-static void adjust(hr_sampler *sampler, const hr_sampling *sampling, const float *logits, const hr_history *history)
-{
-    memcpy(sampler->scores, logits, sampler->vocabulary * sizeof *logits);
-    for (size_t i = 0; i < sampling->bias_count; i++) {
-        float *score = &sampler->scores[sampling->biases[i].token];
-        *score = saturate((double)*score + sampling->biases[i].bias);
+    for (size_t i = 0; has_penalty(sampling) && i < history->length; i++) {
+        hr_adjustment *adjustment = adjustment_of(sampler, history->tokens[i], adjustments, &count);
+        adjustment->count += (uint32_t)(adjustment->count == 0) + (i >= history->prompt_length);
     }
-    if (has_penalty(sampling))
-        apply_penalties(sampler, sampling, history);
+    for (size_t i = 0; i < count; i++)
+        sampler->places[adjustments[i].token] = 0;
+    return (hr_draw){
+        .key = hr_keyed_bits(hr_keyed_bits(sampling->seed, 0), sampling->choice),
+        .adjustments = count != 0 ? adjustments : NULL,
+        .adjustment_count = count,
+        .top_k = sampling->top_k < sampler->vocabulary ? (uint32_t)sampling->top_k : 0,
+        .temperature = sampling->temperature,
+        .top_p = sampling->use_top_p ? sampling->top_p : 1,
+        .min_p_gap = hr_gap_of(sampling->min_p, sampling->temperature),
+        .widest_gap = hr_gap_of(0, sampling->temperature),
+        .repeat_penalty = sampling->repeat_penalty != 0 ? sampling->repeat_penalty : 1,
+        .presence_penalty = sampling->presence_penalty,
+        .frequency_penalty = sampling->frequency_penalty,
+    };
 }
 
-/* The draw */
+/* Drawing */
 
-/* Item `counter` of the SplitMix64 stream that starts at `key`. */
-static uint64_t keyed_bits(uint64_t key, uint64_t counter)
+static size_t race(hr_row *row, const hr_draw *draw, size_t position)
 {
-    return hr_mix64(key + (counter + 1) * 0x9e3779b97f4a7c15ULL);
-}
-
-/* Inside (0, 1), from the high 52 bits. */
-static double uniform(uint64_t bits)
-{
-    return (double)(int64_t)(bits >> 11 | 1) * 0x1p-53;
-}
-
-typedef struct race {
-    const hr_row *row;
-    hr_cut cut;
-    double temperature;
-    uint64_t key;
-    double lead; /* the winner's value so far */
-    size_t winner;
-} race;
-
-/* The clocks of a block are drawn from the top down: first the earliest and whose it is, and then how much later each
- * of the others is. That gives independent exponentials, and one draw shows that most blocks cannot win. */
-static void race_block(race *r, size_t block)
-{
-    const double margin = 0.5; /* for rounding, which keeps the shortcuts out of the rule */
-    const hr_row *row = r->row;
-    const uint64_t bits = keyed_bits(r->key, block);
-    /* An exponential is at least the uniform number that it comes from, so no token here gains more than this. */
-    const double most = margin - log(uniform(bits) / HR_ROW_BLOCK);
-    if (most - (row->top - row->block_maxima[block]) / r->temperature < r->lead)
-        return;
-    const double earliest = -log1p(-uniform(bits)) / HR_ROW_BLOCK;
-    const float *scores = hr_row_block(row, block);
-    for (size_t i = 0, token = block * HR_ROW_BLOCK; i < HR_ROW_BLOCK; i++, token++) {
-        const float gap = row->top - scores[i];
-        if (!hr_cut_keeps(r->cut, gap, token) || most - gap / r->temperature < r->lead)
+    const hr_cut cut = hr_row_cut(row, draw);
+    const double temperature = draw->temperature;
+    double lead = -INFINITY;
+    size_t winner = 0;
+    for (size_t block = 0; block < row->block_count; block++) {
+        if (row->top - row->block_maxima[block] > cut.gap)
             continue;
-        const double later = i == bits % HR_ROW_BLOCK ? 0 : -log1p(-uniform(keyed_bits(bits, i)));
-        const double value = -gap / r->temperature - log(earliest + later);
-        if (value > r->lead) {
-            r->lead = value;
-            r->winner = token;
+        const uint64_t bits = hr_block_bits(draw, position, block);
+        const double luck = hr_most_luck(bits);
+        if (luck - (row->top - row->block_maxima[block]) / temperature < lead)
+            continue;
+        const float *scores = hr_row_block(row, block);
+        for (size_t i = 0, token = block * HR_ROW_BLOCK; i < HR_ROW_BLOCK; i++, token++) {
+            const float gap = row->top - scores[i];
+            if (!hr_cut_keeps(cut, gap, token) || luck - gap / temperature < lead)
+                continue;
+            const double value = hr_race_value(draw, bits, i, gap);
+            if (value > lead) {
+                lead = value;
+                winner = token;
+            }
         }
     }
+    return winner;
 }
 
-static size_t draw(hr_row *row, const hr_sampling *sampling, size_t position)
+hr_status hr_fail_all_forbidden(hr_error *error)
 {
-    race r = {.row = row,
-              .cut = hr_row_cut(row, sampling),
-              .temperature = sampling->temperature,
-              .key = keyed_bits(keyed_bits(keyed_bits(sampling->seed, 0), sampling->choice), position),
-              .lead = -INFINITY};
-    for (size_t block = 0; block < row->block_count; block++)
-        if (row->top - row->block_maxima[block] <= r.cut.gap)
-            race_block(&r, block);
-    return r.winner;
+    return hr_fail(error, HR_ERROR_ARGUMENT, "the biases forbid every token; leave at least one");
 }
 
 hr_status hr_sampler_choose(hr_sampler *sampler, const hr_sampling *sampling, const float *logits,
@@ -196,12 +172,15 @@ hr_status hr_sampler_choose(hr_sampler *sampler, const hr_sampling *sampling, co
     hr_row *row = &sampler->row;
     if (!hr_row_scan(row, logits))
         return hr_fail(error, HR_ERROR_NUMERIC, "the logits hold NaN or infinity");
-    if (changes_logits(sampling)) {
-        adjust(sampler, sampling, logits, history);
+    const hr_draw draw = hr_sampler_describe(sampler, sampling, history, sampler->adjustments);
+    if (draw.adjustment_count != 0) {
+        memcpy(sampler->scores, logits, sampler->vocabulary * sizeof *logits);
+        for (const hr_adjustment *a = draw.adjustments; a < draw.adjustments + draw.adjustment_count; a++)
+            sampler->scores[a->token] = hr_adjust(&draw, *a, logits[a->token]);
         if (!hr_row_scan(row, sampler->scores))
-            return hr_fail(error, HR_ERROR_ARGUMENT, "the biases forbid every token; leave at least one");
+            return hr_fail_all_forbidden(error);
     }
-    *token = (int32_t)(sampling->temperature == 0 ? hr_row_best(row) : draw(row, sampling, history->length));
+    *token = (int32_t)(draw.temperature == 0 ? hr_row_best(row) : race(row, &draw, history->length));
     return HR_OK;
 }
 

@@ -7,8 +7,9 @@
 /* Scratch memory for one row. It holds nothing from one call to the next, so all sequences share it. */
 typedef struct hr_sampler {
     size_t vocabulary;
-    float *scores;    /* [vocabulary]: the logits after bias and penalties */
-    uint32_t *counts; /* [vocabulary]: zeros between calls */
+    float *scores;              /* [vocabulary]: the logits after bias and penalties */
+    uint32_t *places;           /* [vocabulary]: 1 + a token's place among the adjustments; zeros between calls */
+    hr_adjustment *adjustments; /* [vocabulary] */
     hr_row row;
 } hr_sampler;
 
@@ -27,6 +28,12 @@ hr_status hr_sampling_check(const hr_sampling *sampling, size_t vocabulary, hr_e
 /* Whether the choice is the argmax of the logits as they are. */
 bool hr_sampling_is_plain(const hr_sampling *sampling);
 
+/* The most adjustments that a draw can have. */
+size_t hr_sampler_adjustments(const hr_sampler *sampler, const hr_sampling *sampling, const hr_history *history);
+/* The draw, for a device that samples. Its adjustments are written to `adjustments`. */
+hr_draw hr_sampler_describe(hr_sampler *sampler, const hr_sampling *sampling, const hr_history *history,
+                            hr_adjustment *adjustments);
+hr_status hr_fail_all_forbidden(hr_error *error);
 /* Draws with `sampling->seed`. The history's tokens are in the vocabulary. */
 hr_status hr_sampler_choose(hr_sampler *sampler, const hr_sampling *sampling, const float *logits,
                             const hr_history *history, int32_t *token, hr_error *error);

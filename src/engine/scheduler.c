@@ -21,10 +21,11 @@ hr_status hr_scheduler_init(hr_scheduler *scheduler, size_t batch, hr_error *err
         .outputs = calloc(batch, sizeof(int32_t)),
         .best = calloc(batch, sizeof(int32_t)),
         .runs = calloc(batch, sizeof(hr_run)),
+        .draws = calloc(batch, sizeof(hr_draw)),
         .members = calloc(batch, sizeof(hr_sequence *)),
     };
     if (scheduler->tokens == NULL || scheduler->outputs == NULL || scheduler->best == NULL || scheduler->runs == NULL ||
-        scheduler->members == NULL)
+        scheduler->draws == NULL || scheduler->members == NULL)
         return hr_fail_memory(error);
     return HR_OK;
 }
@@ -37,7 +38,9 @@ void hr_scheduler_free(hr_scheduler *scheduler)
     free(scheduler->best);
     free(scheduler->runs);
     free(scheduler->members);
+    free(scheduler->draws);
     free(scheduler->logits);
+    free(scheduler->adjustments);
     *scheduler = (hr_scheduler){0};
 }
 
@@ -72,7 +75,7 @@ typedef struct step_draft {
     hr_model *model;
     hr_step step;
     bool alone; /* one sequence is running */
-    bool needs_logits;
+    bool needs_logits, needs_draws;
 } step_draft;
 
 static size_t waiting_tokens(const hr_sequence *sequence)
@@ -110,7 +113,9 @@ static void add_run(step_draft *draft, hr_sequence *sequence, size_t room)
     const size_t rows = output_rows(sequence, run);
     for (size_t token = step->token_count - rows; token < step->token_count; token++)
         scheduler->outputs[step->output_count++] = (int32_t)token;
+    step->continues = (step->run_count == 1 || step->continues) && hr_sequence_goes_on(sequence);
     draft->needs_logits |= rows > 0 && hr_sequence_needs_logits(sequence);
+    draft->needs_draws |= rows > 0 && !hr_sampling_is_plain(&sequence->reply.sampling);
 }
 
 static void fill(step_draft *draft)
@@ -150,11 +155,42 @@ static hr_status place_logits(step_draft *draft, hr_error *error)
     return HR_OK;
 }
 
+/* With no logits wanted, every output is the last token of a reply's run. */
+static hr_status describe_draws(step_draft *draft, hr_error *error)
+{
+    hr_scheduler *scheduler = &draft->model->scheduler;
+    hr_sampler *sampler = &draft->model->sampler;
+    hr_step *step = &draft->step;
+    size_t most = 1;
+    for (size_t i = 0; i < step->run_count; i++) {
+        const hr_history history = hr_sequence_history(scheduler->members[i]);
+        most += hr_sampler_adjustments(sampler, &scheduler->members[i]->reply.sampling, &history);
+    }
+    if (!HR_GROW(scheduler->adjustments, scheduler->adjustment_capacity, most))
+        return hr_fail_memory(error);
+    step->draws = scheduler->draws;
+    step->adjustments = scheduler->adjustments;
+    hr_draw *draw = scheduler->draws;
+    for (size_t i = 0; i < step->run_count; i++) {
+        const hr_sequence *sequence = scheduler->members[i];
+        if (output_rows(sequence, &step->runs[i]) == 0)
+            continue;
+        const hr_history history = hr_sequence_history(sequence);
+        *draw = hr_sampler_describe(sampler, &sequence->reply.sampling, &history,
+                                    scheduler->adjustments + step->adjustment_count);
+        step->adjustment_count += draw++->adjustment_count;
+    }
+    return HR_OK;
+}
+
 static hr_status compute(step_draft *draft, hr_error *error)
 {
-    if (draft->needs_logits)
+    const hr_backend *backend = draft->model->device->backend;
+    if (draft->needs_logits || (draft->needs_draws && !backend->samples))
         HR_TRY(place_logits(draft, error));
-    return draft->model->device->backend->program_step(draft->model->program, &draft->step, error);
+    else if (draft->needs_draws)
+        HR_TRY(describe_draws(draft, error));
+    return backend->program_step(draft->model->program, &draft->step, error);
 }
 
 static void deliver(hr_model *model, const hr_step *step)

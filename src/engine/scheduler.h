@@ -12,10 +12,13 @@ typedef struct hr_scheduler {
     /* Each is [batch]. */
     int32_t *tokens, *outputs, *best;
     hr_run *runs;
+    hr_draw *draws;
     hr_sequence **members; /* the sequence of each run */
 
     float *logits; /* [rows, vocabulary], for the most rows that a step has needed */
     size_t logit_rows;
+    hr_adjustment *adjustments; /* likewise, of a step's draws */
+    size_t adjustment_capacity;
 } hr_scheduler;
 
 /* The caller frees the scheduler, on failure too. */

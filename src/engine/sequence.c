@@ -124,8 +124,12 @@ hr_status hr_sequence_start(hr_sequence *sequence, const int32_t *tokens, size_t
 
 bool hr_sequence_needs_logits(const hr_sequence *sequence)
 {
-    const hr_sampling *sampling = &sequence->reply.sampling;
-    return sequence->logits != NULL || sampling->logprobs || !hr_sampling_is_plain(sampling);
+    return sequence->logits != NULL || sequence->reply.sampling.logprobs;
+}
+
+hr_history hr_sequence_history(const hr_sequence *sequence)
+{
+    return (hr_history){sequence->text.tokens, sequence->prompt_length, sequence->text.length};
 }
 
 /* The limit, if any, that one more token reaches. */
@@ -137,13 +141,20 @@ static hr_finish next_limit(const hr_sequence *sequence)
     return length >= sequence->model->context ? HR_FINISH_CONTEXT : HR_RUNNING;
 }
 
+bool hr_sequence_goes_on(const hr_sequence *sequence)
+{
+    return sequence->logits == NULL && next_limit(sequence) == HR_RUNNING;
+}
+
 static hr_status add_token(hr_sequence *sequence, int32_t best, const float *logits, hr_error *error)
 {
     hr_model *model = sequence->model;
     const hr_sampling *sampling = &sequence->reply.sampling;
     hr_piece piece = {.token = best, .finish = next_limit(sequence), .cached_tokens = sequence->cached_tokens};
-    if (!hr_sampling_is_plain(sampling)) {
-        const hr_history history = {sequence->text.tokens, sequence->prompt_length, sequence->text.length};
+    if (best == HR_ALL_FORBIDDEN)
+        return hr_fail_all_forbidden(error);
+    if (logits != NULL && !hr_sampling_is_plain(sampling)) {
+        const hr_history history = hr_sequence_history(sequence);
         HR_TRY(hr_sampler_choose(&model->sampler, sampling, logits, &history, &piece.token, error));
     }
     if (sampling->logprobs)

@@ -4,6 +4,7 @@
 
 #include "engine/kv.h"
 #include "engine/reply.h"
+#include "engine/sampler.h"
 
 struct hr_sequence {
     hr_model *model;
@@ -20,10 +21,13 @@ struct hr_sequence {
 
 /* Takes over what another sequence has computed of this one's text, if that is more than it has. */
 void hr_sequence_borrow(hr_sequence *sequence);
-/* Whether the head argmax is not enough for its outputs. */
+/* Whether its outputs need their logits on the host, whatever the back end. */
 bool hr_sequence_needs_logits(const hr_sequence *sequence);
+hr_history hr_sequence_history(const hr_sequence *sequence);
+/* Whether no limit ends the reply at its next token. */
+bool hr_sequence_goes_on(const hr_sequence *sequence);
 /* Takes the results of a run of `count` tokens: for each that needed the head, its argmax and its row of `logits`,
- * which is NULL if the step made none. */
+ * which is NULL if the step made none. Then `best` is the token, drawn by the device if it is not greedy. */
 void hr_sequence_advance(hr_sequence *sequence, size_t count, const int32_t *best, const float *logits);
 
 #endif

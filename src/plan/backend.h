@@ -5,6 +5,7 @@
 #define HR_PLAN_BACKEND_H
 
 #include "headrace_ops.h"
+#include "plan/draw.h"
 #include "plan/plan.h"
 
 typedef struct hr_backend hr_backend;
@@ -13,7 +14,10 @@ typedef struct hr_program hr_program; /* a plan made ready on a device, with its
 struct hr_device {
     const hr_backend *backend;
     void *state;
+    size_t index; /* which of its kind; this and `stream` are set before it is opened */
+    void *stream;
     char description[192];
+    char note[sizeof((hr_error *)0)->message];
 };
 
 struct hr_buffer {
@@ -74,10 +78,21 @@ typedef struct hr_step {
     /* On the host. With `logits` NULL the head argmax runs, and otherwise the unembed. */
     float *logits; /* [output_count, vocabulary] */
     int32_t *best; /* [output_count]: the argmax, or HR_NO_INDEX if a logit is NaN or the largest is infinite */
+    /* [output_count], or NULL. Only for a back end that samples, and with `logits` NULL: an index in `best` is then the
+     * token drawn for the next position, or HR_ALL_FORBIDDEN. All the draws' adjustments lie in the one array. */
+    const hr_draw *draws;
+    const hr_adjustment *adjustments;
+    size_t adjustment_count;
+    /* A hint: the next step will likely be this one a position on, with each output's choice as its token. A back end
+     * may start on it, and so write each run's next slot if that lies in the same page. */
+    bool continues;
 } hr_step;
 
 struct hr_backend {
     const char *name;
+    bool samples; /* it takes a step's draws */
+    /* Whether the machine seems to have such a GPU, working or not. NULL for a back end that is the host itself. */
+    bool (*is_present)(void);
     /* Fills the device's state and description. `threads` 0 is the default. */
     hr_status (*open)(hr_device *device, size_t threads, hr_error *error);
     void (*close)(hr_device *device);
@@ -88,6 +103,8 @@ struct hr_backend {
 
     /* Sets `memory` to `bytes` of zeros. */
     hr_status (*buffer_create)(hr_buffer *buffer, hr_error *error);
+    /* Refuses a caller's memory that the device cannot use. May be NULL. */
+    hr_status (*buffer_wrap)(hr_buffer *buffer, hr_error *error);
     void (*buffer_destroy)(hr_buffer *buffer);
     hr_status (*buffer_write)(hr_buffer *buffer, size_t offset, const void *data, size_t bytes, hr_error *error);
     hr_status (*buffer_read)(const hr_buffer *buffer, size_t offset, void *data, size_t bytes, hr_error *error);

@@ -24,7 +24,7 @@ static hr_weight_options weight_options(void)
 static int set_up(void **state)
 {
     (void)state;
-    assert_ok(hr_device_open(NULL, &device, &error));
+    assert_ok(hr_device_open(&HR_INIT(hr_device_options, .name = "cpu"), &device, &error));
     assert_ok(hr_device_open(&HR_INIT(hr_device_options, .name = "reference"), &other_device, &error));
     const hr_weight_options options = weight_options();
     assert_ok(hr_weight_create(device, &options, &weight, &error));
@@ -61,10 +61,14 @@ static int tear_down(void **state)
 static void devices_are_found_by_name(void **state)
 {
     (void)state;
-    assert_string_equal(hr_device_name(device), "cpu");
     hr_device *opened = NULL;
+    assert_ok(hr_device_open(NULL, &opened, &error));
+    assert_string_not_equal(hr_device_name(opened), "reference");
+    hr_device_close(opened);
     size_t count = 0;
     for (const char *name = NULL; (name = hr_device_enumerate(count)) != NULL; count++) {
+        if (strcmp(name, "cuda") == 0)
+            continue; /* it needs a card, and has tests of its own */
         assert_ok(hr_device_open(&HR_INIT(hr_device_options, .name = name, .threads = 1), &opened, &error));
         assert_string_equal(hr_device_name(opened), name);
         assert_true(strlen(hr_device_description(opened)) > 0);
@@ -74,8 +78,8 @@ static void devices_are_found_by_name(void **state)
         hr_device_close(opened);
     }
     assert_true(count >= 2);
-    assert_fails(hr_device_open(&HR_INIT(hr_device_options, .name = "cuda:1"), &opened, &error), HR_ERROR_DEVICE,
-                 "no device \"cuda:1\": choose auto, cpu or reference");
+    assert_fails(hr_device_open(&HR_INIT(hr_device_options, .name = "cpu:1"), &opened, &error), HR_ERROR_DEVICE,
+                 "no device \"cpu:1\": choose auto, cpu");
     assert_null(opened);
     assert_refused(hr_device_open(&HR_INIT(hr_device_options, .threads = 100000), &opened, &error), "100000");
     assert_refused(hr_device_open(NULL, NULL, &error), "device is NULL");

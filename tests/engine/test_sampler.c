@@ -159,8 +159,10 @@ static void filters_agree_with_sorting(void **state)
     (void)state;
     hr_error error;
     hr_row row;
+    hr_sampler sampler;
     uint64_t random = 3;
     assert_ok(hr_row_init(&row, WIDE, &error));
+    assert_ok(hr_sampler_init(&sampler, WIDE, &error));
     for (size_t round = 0; round < 300; round++) {
         float logits[WIDE];
         bool kept[WIDE] = {0};
@@ -176,10 +178,12 @@ static void filters_agree_with_sorting(void **state)
         };
         filter_by_sorting(logits, &sampling, kept);
         assert_true(hr_row_scan(&row, logits));
-        const hr_cut cut = hr_row_cut(&row, &sampling);
+        const hr_draw draw = hr_sampler_describe(&sampler, &sampling, &(hr_history){0}, sampler.adjustments);
+        const hr_cut cut = hr_row_cut(&row, &draw);
         for (size_t i = 0; i < WIDE; i++)
             assert_int_equal(hr_cut_keeps(cut, row.top - logits[i], i), kept[i]);
     }
+    hr_sampler_free(&sampler);
     hr_row_free(&row);
 }
 

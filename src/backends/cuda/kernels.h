@@ -1,0 +1,231 @@
+/* The CUDA kernels, as the host sees them: plain arguments and a function that queues each. Pointers are the device's.
+ *
+ * Where the card has dependent launch, a kernel starts while those before it still run. It reads only weights and the
+ * step's places until it has waited for them. */
+#ifndef HR_BACKENDS_CUDA_KERNELS_H
+#define HR_BACKENDS_CUDA_KERNELS_H
+
+#include <cuda_runtime_api.h>
+#include <math.h>
+#include <string.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "plan/draw.h"
+#include "plan/plan.h"
+
+typedef struct hr_cuda_queue {
+    cudaStream_t stream;
+    bool dependent_launch;
+    int processors;
+    cudaError_t failure; /* the first; nothing is queued after it */
+} hr_cuda_queue;
+
+/* Whether the code that the current card runs has the wait that dependent launch needs. */
+bool hr_cuda_can_launch_early(hr_cuda_queue *queue);
+
+/* Weights. kernels/tiles.cuh has their layout. */
+
+enum {
+    HR_TILE_ROWS = 16,
+    HR_STEP_COLUMNS = 128, /* the columns of a rounded input are shuffled within steps of this many */
+    HR_ROUNDED_UNIT = 256, /* and its rows are padded with zeros to a multiple of this */
+    HR_SQUARES_UNIT = 32,  /* as the rows of partial squares are */
+    HR_BEST_SLOTS = 32,    /* 64-bit words for each token's argmax: zeros before a product, and after its choice */
+};
+
+typedef struct hr_cuda_matrix {
+    uint8_t *data;
+    hr_type type;
+    int rows, columns;
+    int row_tiles, tiles;  /* tiles down and across */
+    int segment, segments; /* tiles across in one segment of K, and the number of those */
+    float lift;            /* undoes the power of two in a weight that is decoded at HR_FAST */
+    bool gated;            /* a tile holds 8 rows of a gate, and then the same 8 of its up matrix */
+} hr_cuda_matrix;
+
+/* Everything but `data`. The split of K follows from the shape, and from the rows of all the matrices that share
+ * its launch. */
+hr_cuda_matrix hr_cuda_matrix_describe(hr_type type, size_t rows, size_t columns, bool gated, size_t launch_rows);
+size_t hr_cuda_matrix_bytes(const hr_cuda_matrix *matrix);
+
+/* Some rows of a matrix as its file stores them. */
+typedef struct hr_cuda_pack {
+    hr_cuda_matrix matrix;
+    const uint8_t *source, *up_source;
+    size_t row_step, column_step; /* in bytes; the second for the float types alone */
+    int first_row, rows;          /* the first is a multiple of HR_TILE_ROWS */
+} hr_cuda_pack;
+void hr_cuda_queue_pack(hr_cuda_queue *queue, const hr_cuda_pack *pack);
+
+/* Rows of activations, in the forms that their readers need. Either may be NULL. */
+typedef struct hr_cuda_rows {
+    float *values;     /* [tokens, width] */
+    uint16_t *rounded; /* bf16, [tokens, padded width], for a product at HR_FAST */
+    int width;
+} hr_cuda_rows;
+
+/* A small weight, as it is stored. */
+typedef struct hr_cuda_vector {
+    const void *data; /* or NULL */
+    hr_type type;
+} hr_cuda_vector;
+
+/* Products */
+
+/* out = activation(alpha * weight * x + bias) * factors, or out += that. A gated weight brings its own factors. */
+typedef struct hr_cuda_term {
+    hr_cuda_matrix weight;
+    float alpha;
+    hr_cuda_vector bias;
+    hr_activation activation;
+    bool accumulate;
+    const float *factors; /* [tokens, rows], or NULL */
+    hr_cuda_rows out;
+    /* The first half of an RMS norm of `out`, or NULL: `out.rounded` is multiplied by this weight, and each tile's sum
+     * of squares goes to `squares`. */
+    const float *norm_weight;
+    float *squares;
+} hr_cuda_term;
+
+typedef struct hr_cuda_product {
+    hr_cuda_term terms[3];
+    int count, tokens;
+    hr_cuda_rows x;    /* `rounded` for HR_FAST, and `values` alone for HR_EXACT */
+    bool is_unrounded; /* `rounded` is scratch, still to be filled from `values` */
+    /* The second half of that norm, or NULL: the sums are divided by the root mean square of x. */
+    const float *squares;
+    float epsilon;
+    unsigned long long *best; /* [tokens, HR_BEST_SLOTS], or NULL */
+    int32_t skip;
+} hr_cuda_product;
+void hr_cuda_queue_product(hr_cuda_queue *queue, const hr_cuda_product *product);
+void hr_cuda_queue_product_many(hr_cuda_queue *queue, const hr_cuda_product *product);
+/* Fills `rounded` from `values`, with its padding. */
+void hr_cuda_queue_round(hr_cuda_queue *queue, hr_cuda_rows rows, int tokens);
+
+/* Reads each token's argmax out of a product's `best`. */
+typedef struct hr_cuda_choice {
+    unsigned long long *best;
+    int32_t *indices; /* either may be NULL */
+    float *values;
+    float soft_cap;
+    bool strict; /* a NaN or an infinite best gives HR_NO_INDEX */
+} hr_cuda_choice;
+void hr_cuda_queue_choice(hr_cuda_queue *queue, const hr_cuda_choice *choice, int tokens);
+
+/* Rows */
+
+/* post = rms(x) * w1 + bias + residual, and then pre = rms(post) * w2 if there is a w2. */
+typedef struct hr_cuda_norm {
+    const float *x, *residual, *bias; /* at most one of the last two */
+    hr_cuda_vector w1, w2;
+    hr_cuda_rows post, pre;
+    float epsilon;
+    bool one_plus, centred;
+    bool has_fixed_weights; /* no kernel writes them */
+} hr_cuda_norm;
+void hr_cuda_queue_norm(hr_cuda_queue *queue, const hr_cuda_norm *norm, int tokens);
+
+enum { HR_SOFTMAX_SEGMENT = 4096 };
+typedef struct hr_cuda_softmax {
+    const float *x;
+    float *out;
+    float *segments; /* two floats for each segment of each row, if a row has several */
+    size_t width;
+    float temperature;
+} hr_cuda_softmax;
+void hr_cuda_queue_softmax(hr_cuda_queue *queue, const hr_cuda_softmax *softmax, int rows);
+void hr_cuda_queue_soft_cap(hr_cuda_queue *queue, float *values, size_t count, float cap);
+/* Row i of each form becomes row outputs[i]. */
+void hr_cuda_queue_select(hr_cuda_queue *queue, hr_cuda_rows rows, const int32_t *outputs, int count);
+void hr_cuda_queue_read(hr_cuda_queue *queue, void *memory, size_t bytes, bool fill);
+
+/* Steps */
+
+typedef struct hr_cuda_place {
+    int32_t token, position;
+    int32_t tables[HR_MAX_KV_GROUPS]; /* page n of a group is the step's pages[tables[group] + n] */
+    int32_t alone;                    /* its run has no other token */
+    int32_t ahead;                    /* tokens of its run from here on */
+} hr_cuda_place;
+
+typedef struct hr_cuda_embed {
+    hr_cuda_matrix table, positions; /* the second may have no data */
+    const hr_cuda_place *places;
+    float scale;
+    hr_cuda_rows out; /* always has `values` */
+} hr_cuda_embed;
+void hr_cuda_queue_embed(hr_cuda_queue *queue, const hr_cuda_embed *embed, int tokens);
+
+typedef struct hr_cuda_rotation {
+    const float *frequencies;
+    float *turns; /* [tokens, pairs, cosine and sine] */
+    int pairs;    /* 0 for none */
+    bool neighbours;
+} hr_cuda_rotation;
+void hr_cuda_queue_turns(hr_cuda_queue *queue, hr_cuda_rotation rotation, const hr_cuda_place *places, int tokens);
+
+/* Replaces each row's argmax with the token that it draws. */
+typedef struct hr_cuda_draws {
+    const hr_draw *draws;
+    const hr_cuda_place *places;
+    const int32_t *outputs; /* the place of each row */
+    float *logits;          /* changed by the adjustments */
+    float *maxima;          /* scratch: one for each HR_ROW_BLOCK of each row */
+    int32_t *lists;         /* likewise */
+    int32_t *chosen;
+    int vocabulary;
+} hr_cuda_draws;
+void hr_cuda_queue_draws(hr_cuda_queue *queue, const hr_cuda_draws *draws, int rows, bool adjusts);
+
+/* Gives the host each token's choice at results[position % 2, token], and makes it the token of the next position. */
+void hr_cuda_queue_advance(hr_cuda_queue *queue, hr_cuda_place *places, const int32_t *chosen, int32_t *results,
+                           int tokens, bool feed);
+
+/* All that follows the products of a QKV operation. kernels/attention.cuh has the layout of a page. */
+typedef struct hr_cuda_attention {
+    const hr_cuda_place *places;
+    uint8_t *const *pages;
+    size_t offset; /* of this cache in a page */
+    int group, window;
+    int heads, kv_heads, head_size;
+    bool exact;
+
+    float *queries;
+    const float *keys, *values;
+    const float *query_norm, *key_norm; /* or NULL */
+    float epsilon;
+    hr_cuda_rotation rotation;
+    bool fused; /* a token that is alone in its run is normed, rotated and stored by its attention */
+
+    float scale;
+    hr_cuda_rows out;
+    /* The tokens that are alone, and then the first of each 16 of the other runs. */
+    const int32_t *work;
+    int alone_count, block_count;
+    int spans;       /* if above 0, each span of a token that is alone gets a block, and none has more than this */
+    float *partials; /* [alone_count, heads, spans, padded head size + 2] */
+} hr_cuda_attention;
+
+static inline size_t hr_cuda_padded_head(size_t size)
+{
+    return size <= 64 ? 64 : size <= 128 ? 128 : size <= 256 ? 256 : 512;
+}
+
+static inline size_t hr_cuda_kv_head_bytes(size_t size, bool exact)
+{
+    return 2 * HR_PAGE_TOKENS * (exact ? size * sizeof(float) : hr_cuda_padded_head(size) * 2);
+}
+
+/* Norms and rotates Q in place, and stores K and V. */
+void hr_cuda_queue_store(hr_cuda_queue *queue, const hr_cuda_attention *attention, int tokens);
+void hr_cuda_queue_attention(hr_cuda_queue *queue, const hr_cuda_attention *attention, int tokens);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,168 @@
+/* Storing K and V, attention for runs of several tokens, and attention at HR_EXACT. */
+#include "backends/cuda/kernels/attention.cuh"
+
+enum { WARPS = 4, BLOCK_TOKENS = 16 };
+
+/* The grid is [tokens, heads]: a warp for each query head, and then for each KV head. */
+template <int SIZE> static __global__ void store_kernel(ARGUMENTS hr_cuda_attention a)
+{
+    begin_kernel();
+    const int token = blockIdx.x, head = blockIdx.y * WARPS + warp_id();
+    if (head >= a.heads + a.kv_heads || (a.fused && a.places[token].alone))
+        return;
+    const head_pairs<SIZE> pairs(a, head < a.heads ? a.query_norm : a.key_norm);
+    if (head >= a.heads) {
+        const int position = a.places[token].position, kv_head = head - a.heads;
+        return store_kv(a, pairs, token, kv_head, position % HR_PAGE_TOKENS, a.exact,
+                        find_head<SIZE>(a, token, position / HR_PAGE_TOKENS, kv_head));
+    }
+    float *query = a.queries + ((size_t)token * a.heads + head) * a.head_size;
+    float2 finished[SIZE / 64];
+    pairs.finish(a, token, query, finished);
+    pairs.store(a, query, finished);
+}
+
+DEVICE uint4 load_query(const hr_cuda_attention &a, int token, int head, int chunk)
+{
+    const int first = chunk * 32 + quad_lane() * 8;
+    const float *query = a.queries + ((size_t)token * a.heads + head) * a.head_size + first;
+    float q[8];
+    if (a.head_size % 32 == 0 && first < a.head_size) {
+        *(float4 *)q = ((const float4 *)query)[0];
+        *(float4 *)(q + 4) = ((const float4 *)query)[1];
+    } else {
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            q[i] = first + i < a.head_size ? query[i] : 0;
+    }
+    return {two_f16(q[0], q[1]), two_f16(q[2], q[3]), two_f16(q[4], q[5]), two_f16(q[6], q[7])};
+}
+
+/* A warp takes 16 tokens of one query head, and up to 128 of its values, so that the sums fit in registers.
+ * Neighbouring warps share a KV head, which they find in the first cache. The last tokens have the most to do, and
+ * start first. */
+template <int SIZE> static __global__ void __launch_bounds__(32 * WARPS) run_kernel(ARGUMENTS hr_cuda_attention a)
+{
+    constexpr int VALUE_TILES = (SIZE < 128 ? SIZE : 128) / 8;
+    begin_kernel();
+    const int head = blockIdx.x * WARPS + warp_id(), first_tile = blockIdx.y * VALUE_TILES;
+    if (head >= a.heads)
+        return;
+    const int token = a.work[a.alone_count + a.block_count - 1 - blockIdx.z];
+    const int tokens = min(a.places[token].ahead, BLOCK_TOKENS), position = a.places[token].position;
+    const int rows[2] = {min(quad_id(), tokens - 1), min(quad_id() + 8, tokens - 1)};
+    uint4 queries[SIZE / 32][2];
+    UNROLL
+    for (int i = 0; i < SIZE / 16; i++)
+        queries[i / 2][i % 2] = load_query(a, token + rows[i % 2], head, i / 2);
+
+    folded folds[2];
+    float totals[VALUE_TILES][4] = {};
+    for (int page = first_seen(a, position) / HR_PAGE_TOKENS; page <= (position + tokens - 1) / HR_PAGE_TOKENS;
+         page++) {
+        const uint8_t *kv = find_head<SIZE>(a, token, page, head / (a.heads / a.kv_heads));
+        for (int at = threadIdx.x * 128; at < 4 * HR_PAGE_TOKENS * SIZE; at += blockDim.x * 128)
+            prefetch_l1(kv + at);
+        float scores[KEY_TILES][4] = {};
+        UNROLL
+        for (int chunk = 0; chunk < SIZE / 32; chunk++) {
+            UNROLL
+            for (int t = 0; t < KEY_TILES; t++)
+                add_scores(scores[t], queries[chunk][0], queries[chunk][1], load_keys<SIZE>(kv, t, chunk));
+        }
+        const int start = page * HR_PAGE_TOKENS;
+        const span_weights span = weigh<2>(
+            scores, a.scale, {first_seen(a, position + rows[0]) - start, first_seen(a, position + rows[1]) - start},
+            {position + rows[0] - start, position + rows[1] - start});
+        folds[0].open_span(span.maximum[0], span.sum[0]);
+        folds[1].open_span(span.maximum[1], span.sum[1]);
+        UNROLL
+        for (int t = 0; t < VALUE_TILES; t++) {
+            float mixed[4];
+            mix_values(span, load_values<SIZE>(kv, first_tile + t, 0), load_values<SIZE>(kv, first_tile + t, 1), mixed);
+            UNROLL
+            for (int j = 0; j < 4; j++)
+                totals[t][j] = folds[j / 2].add(totals[t][j], mixed[j]);
+        }
+    }
+    UNROLL
+    for (int side = 0; side < 2; side++)
+        if (quad_id() + 8 * side < tokens)
+            store_result<SIZE, VALUE_TILES>(a, token + rows[side], head, first_tile * 8 + 2 * quad_lane(),
+                                            folds[side].factor(), [&](int t) {
+                                                return float2{totals[t][2 * side], totals[t][2 * side + 1]};
+                                            });
+}
+
+/* A warp takes one query, in every kind of step. A lane scores two keys of a span, and mixes its share of the values.
+ */
+template <int SIZE> static __global__ void exact_kernel(ARGUMENTS hr_cuda_attention a)
+{
+    begin_kernel();
+    const int token = blockIdx.x, head = blockIdx.y, position = a.places[token].position, size = a.head_size;
+    const float *query = a.queries + ((size_t)token * a.heads + head) * size;
+    float maximum = -FLT_MAX, sum = 0, totals[SIZE / 32] = {};
+    for (int page = first_seen(a, position) / HR_PAGE_TOKENS; page <= position / HR_PAGE_TOKENS; page++) {
+        const float *kv = (const float *)find_head<SIZE>(a, token, page, head / (a.heads / a.kv_heads));
+        const int first = max(first_seen(a, position) - page * HR_PAGE_TOKENS, 0);
+        const int last = min(position - page * HR_PAGE_TOKENS, HR_PAGE_TOKENS - 1);
+        float weights[2];
+        UNROLL
+        for (int i = 0; i < 2; i++) {
+            const int slot = 32 * i + lane_id();
+            float score = 0;
+            for (int d = 0; d < size && slot >= first && slot <= last; d++)
+                score = fmaf(query[d], kv[slot * size + d], score);
+            weights[i] = slot >= first && slot <= last ? score * a.scale : -INFINITY;
+        }
+        const float larger = fmaxf(maximum, lanes_max(fmaxf(weights[0], weights[1]))), keep = expf(maximum - larger);
+        maximum = larger;
+        weights[0] = expf(weights[0] - larger);
+        weights[1] = expf(weights[1] - larger);
+        sum = fmaf(sum, keep, lanes_sum(weights[0] + weights[1]));
+        float mixed[SIZE / 32] = {};
+        for (int slot = first; slot <= last; slot++) {
+            const float weight = __shfl_sync(ALL_LANES, slot < 32 ? weights[0] : weights[1], slot % 32);
+            UNROLL
+            for (int i = 0; i < SIZE / 32; i++)
+                if (32 * i + lane_id() < size)
+                    mixed[i] = fmaf(weight, kv[(HR_PAGE_TOKENS + slot) * size + 32 * i + lane_id()], mixed[i]);
+        }
+        UNROLL
+        for (int i = 0; i < SIZE / 32; i++)
+            totals[i] = fmaf(totals[i], keep, mixed[i]);
+    }
+    UNROLL
+    for (int i = 0; i < SIZE / 32; i++)
+        if (32 * i + lane_id() < size)
+            store_value(a.out, token, head * size + 32 * i + lane_id(), totals[i] / sum);
+}
+
+template <int SIZE>
+static void queue_store(head_size<SIZE>, hr_cuda_queue *queue, const hr_cuda_attention &a, int tokens)
+{
+    launch(queue, store_kernel<SIZE>, dim3(tokens, ceil_div(a.heads + a.kv_heads, WARPS)), 32 * WARPS, 0, a);
+}
+
+void hr_cuda_queue_store(hr_cuda_queue *queue, const hr_cuda_attention *attention, int tokens)
+{
+    if (!attention->fused || attention->block_count != 0)
+        with_head_size(attention->head_size, [&](auto size) { queue_store(size, queue, *attention, tokens); });
+}
+
+template <int SIZE>
+static void queue_runs(head_size<SIZE>, hr_cuda_queue *queue, const hr_cuda_attention &a, int tokens)
+{
+    if (a.exact)
+        launch(queue, exact_kernel<SIZE>, dim3(tokens, a.heads), 32, 0, a);
+    else if (a.block_count != 0)
+        launch(queue, run_kernel<SIZE>, dim3(ceil_div(a.heads, WARPS), ceil_div(a.head_size, 128), a.block_count),
+               32 * WARPS, 0, a);
+}
+
+void hr_cuda_queue_attention(hr_cuda_queue *queue, const hr_cuda_attention *attention, int tokens)
+{
+    with_head_size(attention->head_size, [&](auto size) { queue_runs(size, queue, *attention, tokens); });
+    if (!attention->exact && attention->alone_count != 0)
+        hr_cuda_queue_attention_alone(queue, *attention);
+}

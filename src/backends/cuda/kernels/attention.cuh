@@ -1,0 +1,285 @@
+/* What the attention kernels share: the layout of a page, finishing a head, and the steps of one span.
+ *
+ * At HR_FAST a KV head's part of a page is f16 keys as [64, padded size], then values as [padded size, 64] with the
+ * keys in the order of the fragments, so a lane loads its operands 16 bytes at a time. At HR_EXACT it is f32 keys and
+ * then values, both as [64, size].
+ *
+ * A masked key meets a weight of 0 in a tensor core, so a stored value must be finite. One that is not is stored as 0,
+ * and its key as NaN, which harms just the queries that see it.
+ *
+ * Order: a span is one page. Its scores and its mix of values are chains of mma from zero, and spans fold from left to
+ * right. A query has the same bits in whichever row of whichever kernel it lies. */
+#ifndef HR_BACKENDS_CUDA_KERNELS_ATTENTION_CUH
+#define HR_BACKENDS_CUDA_KERNELS_ATTENTION_CUH
+
+#include "backends/cuda/kernels/common.cuh"
+
+enum { KEY_TILES = HR_PAGE_TOKENS / 8 };
+
+template <int SIZE> struct head_size {
+};
+
+/* Calls `function` with the padded size of a head. */
+template <typename Function> static void with_head_size(int size, Function function)
+{
+    switch (hr_cuda_padded_head(size)) {
+    case 64:
+        return function(head_size<64>());
+    case 128:
+        return function(head_size<128>());
+    case 256:
+        return function(head_size<256>());
+    default:
+        return function(head_size<512>());
+    }
+}
+
+DEVICE int first_seen(const hr_cuda_attention &a, int position)
+{
+    return a.window != 0 ? max(position - a.window + 1, 0) : 0;
+}
+
+template <int SIZE> DEVICE uint8_t *find_head(const hr_cuda_attention &a, int token, int page, int kv_head)
+{
+    const size_t bytes = 2 * HR_PAGE_TOKENS * (a.exact ? a.head_size * sizeof(float) : SIZE * sizeof(half));
+    uint8_t *head = a.pages[a.places[token].tables[a.group] + page] + a.offset + kv_head * bytes;
+    __builtin_assume(__isGlobal(head));
+    return head;
+}
+
+/* A warp's view of a head: item i of a lane is pair 32i + lane. Pairs that RoPE leaves alone are neighbours, and values
+ * past the head's end are 0. Making it reads only weights, so that can come before the wait. */
+template <int SIZE> struct head_pairs {
+    static constexpr int ITEMS = SIZE / 64;
+    int2 places[ITEMS];
+    float2 weights[ITEMS];
+    bool is_normed;
+
+    __device__ __forceinline__ head_pairs(const hr_cuda_attention &a, const float *norm) : is_normed(norm != NULL)
+    {
+        UNROLL
+        for (int i = 0; i < ITEMS; i++) {
+            const int pair = 32 * i + lane_id();
+            const bool apart = !a.rotation.neighbours && pair < a.rotation.pairs;
+            places[i] = {apart ? pair : 2 * pair, apart ? pair + a.rotation.pairs : 2 * pair + 1};
+            weights[i] = is_normed ? load(a, norm, i) : float2{1, 1};
+        }
+    }
+
+    __device__ __forceinline__ float2 load(const hr_cuda_attention &a, const float *head, int i) const
+    {
+        return {places[i].x < a.head_size ? head[places[i].x] : 0, places[i].y < a.head_size ? head[places[i].y] : 0};
+    }
+
+    /* Norms and rotates a head. */
+    __device__ __forceinline__ void finish(const hr_cuda_attention &a, int token, const float *head,
+                                           float2 (&own)[ITEMS]) const
+    {
+        const float2 *all_turns = (const float2 *)a.rotation.turns + token * a.rotation.pairs + lane_id();
+        float2 turns[ITEMS];
+        UNROLL
+        for (int i = 0; i < ITEMS; i++) {
+            own[i] = load(a, head, i);
+            turns[i] = 32 * i + lane_id() < a.rotation.pairs ? all_turns[32 * i] : float2{1, 0};
+        }
+        float factor = 1;
+        if (is_normed) {
+            float squares = 0;
+            UNROLL
+            for (int i = 0; i < ITEMS; i++)
+                squares = fmaf(own[i].x, own[i].x, fmaf(own[i].y, own[i].y, squares));
+            const float mean = __fdividef(lanes_sum(squares), (float)a.head_size) + a.epsilon;
+            factor = mean == 0 ? 0 : mean == INFINITY ? NAN : rsqrtf(mean);
+        }
+        UNROLL
+        for (int i = 0; i < ITEMS; i++) {
+            const float x = own[i].x * factor * weights[i].x, y = own[i].y * factor * weights[i].y;
+            own[i] = {fmaf(x, turns[i].x, -y * turns[i].y), fmaf(y, turns[i].x, x * turns[i].y)};
+        }
+    }
+
+    /* Writes the whole padded head as f16, with `step` between its values. */
+    __device__ __forceinline__ void store(half *to, int step, const float2 (&own)[ITEMS]) const
+    {
+        UNROLL
+        for (int i = 0; i < ITEMS; i++) {
+            to[places[i].x * step] = __float2half_rn(own[i].x);
+            to[places[i].y * step] = __float2half_rn(own[i].y);
+        }
+    }
+
+    __device__ __forceinline__ void store(const hr_cuda_attention &a, float *to, const float2 (&own)[ITEMS]) const
+    {
+        UNROLL
+        for (int i = 0; i < ITEMS; i++) {
+            if (places[i].x < a.head_size)
+                to[places[i].x] = own[i].x;
+            if (places[i].y < a.head_size)
+                to[places[i].y] = own[i].y;
+        }
+    }
+};
+
+/* A warp finishes one token's key for one KV head, and stores it and its value. */
+template <int SIZE>
+DEVICE void store_kv(const hr_cuda_attention &a, const head_pairs<SIZE> &pairs, int token, int kv_head, int slot,
+                     bool exact, uint8_t *head)
+{
+    const size_t at = (size_t)(token * a.kv_heads + kv_head) * a.head_size;
+    float2 key[SIZE / 64], value[SIZE / 64];
+    UNROLL
+    for (int i = 0; i < SIZE / 64; i++)
+        value[i] = pairs.load(a, a.values + at, i);
+    pairs.finish(a, token, a.keys + at, key);
+    if (exact) {
+        pairs.store(a, (float *)head + slot * a.head_size, key);
+        pairs.store(a, (float *)head + (HR_PAGE_TOKENS + slot) * a.head_size, value);
+        return;
+    }
+    bool overflows = false;
+    UNROLL
+    for (int i = 0; i < SIZE / 64; i++)
+        overflows |= !(fabsf(value[i].x) < 65520 && fabsf(value[i].y) < 65520);
+    if (__any_sync(ALL_LANES, overflows)) {
+        UNROLL
+        for (int i = 0; i < SIZE / 64; i++)
+            key[i] = {NAN, NAN}, value[i] = {};
+    }
+    const int value_slot = slot & 0x21 | slot << 2 & 0x18 | slot >> 2 & 0x06;
+    pairs.store((half *)head + slot * SIZE, 1, key);
+    pairs.store((half *)head + SIZE * HR_PAGE_TOKENS + value_slot, HR_PAGE_TOKENS, value);
+}
+
+static __device__ __noinline__ void store_odd_pair(const hr_cuda_attention &a, int token, int head, int d, float x,
+                                                   float y)
+{
+    if (d < a.head_size)
+        store_value(a.out, token, head * a.head_size + d, x);
+    if (d + 1 < a.head_size)
+        store_value(a.out, token, head * a.head_size + d + 1, y);
+}
+
+/* Writes a lane's pairs of one query's result: pair(t) is its values from `first` + 8t. */
+template <int SIZE, int TILES, typename Pair>
+DEVICE void store_result(const hr_cuda_attention &a, int token, int head, int first, float factor, Pair pair)
+{
+    if (a.head_size == SIZE) {
+        UNROLL
+        for (int t = 0; t < TILES; t++)
+            store_pair(a.out, token, head * SIZE + first + 8 * t, pair(t).x * factor, pair(t).y * factor);
+    } else {
+        UNROLL
+        for (int t = 0; t < TILES; t++)
+            store_odd_pair(a, token, head, first + 8 * t, pair(t).x * factor, pair(t).y * factor);
+    }
+}
+
+/* This lane's 8 values, from 32 * chunk + 8 * its place in the quad, of its quad's key of a tile of 8. */
+template <int SIZE> DEVICE uint4 load_keys(const uint8_t *head, int key_tile, int chunk)
+{
+    return ((const uint4 *)head)[(key_tile * 8 + quad_id()) * (SIZE / 8) + chunk * 4 + quad_lane()];
+}
+
+/* For its quad's value of a tile of 8, this lane's share of half of the keys. */
+template <int SIZE> DEVICE uint4 load_values(const uint8_t *head, int value_tile, int half_of_keys)
+{
+    return ((const uint4 *)
+                head)[(SIZE + value_tile * 8 + quad_id()) * (HR_PAGE_TOKENS / 8) + half_of_keys * 4 + quad_lane()];
+}
+
+/* `upper` and `lower` are the same 8 values of query rows g and g + 8. */
+DEVICE void add_scores(float (&scores)[4], uint4 upper, uint4 lower, uint4 keys)
+{
+    mma<false>(scores, {upper.x, lower.x, upper.y, lower.y}, keys.x, keys.y);
+    mma<false>(scores, {upper.z, lower.z, upper.w, lower.w}, keys.z, keys.w);
+}
+
+DEVICE float power_of_two(float exponent)
+{
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+    return power;
+}
+
+/* The softmax of a span before its division, for a lane's two query rows. Scores count in powers of two. */
+struct span_weights {
+    uint4 weights[4]; /* f16, as the operands of the 4 mma over the keys */
+    float maximum[2], sum[2];
+};
+
+DEVICE void mix_values(const span_weights &span, uint4 first_half, uint4 second_half, float (&mixed)[4])
+{
+    mixed[0] = mixed[1] = mixed[2] = mixed[3] = 0;
+    mma<false>(mixed, span.weights[0], first_half.x, first_half.y);
+    mma<false>(mixed, span.weights[1], first_half.z, first_half.w);
+    mma<false>(mixed, span.weights[2], second_half.x, second_half.y);
+    mma<false>(mixed, span.weights[3], second_half.z, second_half.w);
+}
+
+/* Row `side` sees the slots from first[side] to last[side]. With SIDES 1, row g + 8 is not used. */
+template <int SIDES>
+DEVICE span_weights weigh(float (&scores)[KEY_TILES][4], float scale, const int (&first)[2], const int (&last)[2])
+{
+    span_weights span;
+    uint32_t pairs[KEY_TILES][2] = {};
+    UNROLL
+    for (int side = 0; side < SIDES; side++) {
+        UNROLL
+        for (int i = 0; i < 2 * KEY_TILES; i++)
+            scores[i / 2][2 * side + i % 2] *= scale * 1.44269504F;
+        if (first[side] > 0 || last[side] < HR_PAGE_TOKENS - 1) {
+            const int low = first[side] - 2 * quad_lane(), high = last[side] - 2 * quad_lane();
+            UNROLL
+            for (int i = 0; i < 2 * KEY_TILES; i++)
+                if (i / 2 * 8 + i % 2 < low || i / 2 * 8 + i % 2 > high)
+                    scores[i / 2][2 * side + i % 2] = -INFINITY;
+        }
+        float maximum = -FLT_MAX;
+        UNROLL
+        for (int t = 0; t < KEY_TILES; t++)
+            maximum = fmaxf(maximum, fmaxf(scores[t][2 * side], scores[t][2 * side + 1]));
+        maximum = span.maximum[side] = lanes_max(maximum, 1, 2);
+        UNROLL
+        for (int t = 0; t < KEY_TILES; t++)
+            pairs[t][side] =
+                two_f16(power_of_two(scores[t][2 * side] - maximum), power_of_two(scores[t][2 * side + 1] - maximum));
+    }
+    UNROLL
+    for (int k = 0; k < 4; k++)
+        span.weights[k] = {pairs[2 * k][0], pairs[2 * k][1], pairs[2 * k + 1][0], pairs[2 * k + 1][1]};
+    const uint4 ones = {0x3c003c00, 0x3c003c00, 0x3c003c00, 0x3c003c00};
+    float sums[4];
+    mix_values(span, ones, ones, sums);
+    span.sum[0] = sums[0];
+    span.sum[1] = sums[2];
+    return span;
+}
+
+/* One query's fold of the spans so far. */
+struct folded {
+    float maximum = -FLT_MAX, sum = 0;
+    float keep, take;
+
+    __device__ __forceinline__ void open_span(float span_maximum, float span_sum)
+    {
+        const float larger = fmaxf(maximum, span_maximum);
+        keep = power_of_two(maximum - larger);
+        take = power_of_two(span_maximum - larger);
+        maximum = larger;
+        sum = add(sum, span_sum);
+    }
+
+    __device__ __forceinline__ float add(float total, float part) const
+    {
+        return fmaf(part, take, total * keep);
+    }
+
+    __device__ __forceinline__ float factor() const
+    {
+        return __fdividef(1, sum);
+    }
+};
+
+void hr_cuda_queue_attention_alone(hr_cuda_queue *queue, const hr_cuda_attention &a);
+
+#endif

@@ -1,0 +1,204 @@
+/* What follows a product's sums, for every product kernel.
+ *
+ * A fragment is the sums of one tile's rows for 8 tokens, as a tensor core leaves them: value 2 * side + i of lane t of
+ * quad g is row g + 8 * side and token 2t + i. A whole warp calls these functions. */
+#ifndef HR_BACKENDS_CUDA_KERNELS_EPILOGUE_CUH
+#define HR_BACKENDS_CUDA_KERNELS_EPILOGUE_CUH
+
+#include "backends/cuda/kernels/tiles.cuh"
+
+enum { NAN_SLOT = HR_BEST_SLOTS - 1 };
+
+/* How a launch's blocks are dealt to its terms. */
+struct block_counts {
+    int ends[3]; /* the block after each term's last */
+
+    /* count(row tiles) gives the blocks of a term. */
+    template <typename Count> block_counts(const hr_cuda_product &p, Count count) : ends()
+    {
+        for (int i = 0, total = 0; i < 3; i++)
+            ends[i] = total += i < p.count ? count(p.terms[i].weight.row_tiles) : 0;
+    }
+
+    int total() const
+    {
+        return ends[2];
+    }
+
+    /* The term of a block, which becomes its number among the term's `*count` blocks. */
+    __device__ __forceinline__ const hr_cuda_term &find(const hr_cuda_product &p, int *block, int *count) const
+    {
+        const int which = (*block >= ends[0]) + (*block >= ends[1]);
+        const int first = which == 0 ? 0 : which == 1 ? ends[0] : ends[1];
+        *count = (which == 0 ? ends[0] : which == 1 ? ends[1] : ends[2]) - first;
+        *block -= first;
+        return p.terms[which];
+    }
+};
+
+BOTH int squares_stride(int width)
+{
+    return round_up(ceil_div(width, HR_TILE_ROWS), HR_SQUARES_UNIT);
+}
+
+/* One over the root mean square of the input, for this lane's two tokens. A row whose squares overflow gives NaN. */
+DEVICE float2 input_scales(const hr_cuda_product &p, int first_token)
+{
+    if (p.squares == NULL)
+        return {1, 1};
+    const int stride = squares_stride(p.x.width);
+    const float4 *rows[2];
+    float sums[2] = {};
+    UNROLL
+    for (int i = 0; i < 2; i++)
+        rows[i] = (const float4 *)(p.squares + (size_t)min(first_token + 2 * quad_lane() + i, p.tokens - 1) * stride);
+    UNROLL_4
+    for (int at = quad_id(); at < stride / 4; at += 8) {
+        UNROLL
+        for (int i = 0; i < 2; i++)
+            sums[i] += rows[i][at].x + rows[i][at].y + (rows[i][at].z + rows[i][at].w);
+    }
+    UNROLL
+    for (int i = 0; i < 2; i++) {
+        const float mean = lanes_sum(sums[i], 4) / (float)p.x.width + p.epsilon;
+        sums[i] = mean == 0 ? 0 : mean == INFINITY ? NAN : rsqrtf(mean);
+    }
+    return {sums[0], sums[1]};
+}
+
+DEVICE int fragment_row(const hr_cuda_term &term, int row_tile, int side)
+{
+    return term.weight.gated ? row_tile * 8 + quad_id() : row_tile * HR_TILE_ROWS + side * 8 + quad_id();
+}
+
+/* What a fragment needs of each of its rows. */
+struct row_weights {
+    float bias[2], norm[2];
+};
+
+DEVICE row_weights load_row_weights(const hr_cuda_term &term, int row_tile)
+{
+    row_weights weights;
+    UNROLL
+    for (int side = 0; side < 2; side++) {
+        const int row = min(fragment_row(term, row_tile, side), term.weight.rows - 1);
+        weights.bias[side] = term.bias.data != NULL ? vector_value(term.bias, row) : 0;
+        weights.norm[side] = term.norm_weight != NULL ? term.norm_weight[row] : 1;
+    }
+    return weights;
+}
+
+/* Which of a fragment's values exist, and where the first lies in rows of f32. */
+struct fragment_place {
+    int row, token;
+    bool exists[4];
+    size_t index;
+
+    __device__ __forceinline__ fragment_place(const hr_cuda_product &p, const hr_cuda_term &term, int row_tile,
+                                              int first_token)
+        : row(fragment_row(term, row_tile, 0)), token(first_token + 2 * quad_lane()),
+          index((size_t)(uint32_t)token * (uint32_t)term.out.width + (uint32_t)row)
+    {
+        UNROLL
+        for (int j = 0; j < 4; j++)
+            exists[j] = row + j / 2 * 8 < term.weight.rows && token + j % 2 < p.tokens && (j < 2 || !term.weight.gated);
+    }
+};
+
+/* The values that a fragment is added to, or multiplied by. Loading them apart lets several loads overlap. */
+DEVICE void load_operands(const hr_cuda_term &term, const fragment_place &at, float (&operands)[4])
+{
+    const float *from = term.accumulate ? term.out.values : term.factors;
+    UNROLL
+    for (int j = 0; j < 4; j++)
+        operands[j] = from != NULL && at.exists[j] ? (from + at.index + j % 2 * term.out.width)[j / 2 * 8] : 0;
+}
+
+DEVICE float activate(float x, hr_activation activation)
+{
+    /* (1 + tanh u) / 2 = 1 / (1 + e^-2u), with u = sqrt(2 / pi) (x + 0.044715 x^3) */
+    const float exponent = activation == HR_SILU ? -x : x * fmaf(x * x, -0.0713548163F, -1.59576912F);
+    return __fdividef(x, 1 + __expf(exponent));
+}
+
+/* A key's order is that of its value, and then of its index reversed. No key is 0. */
+DEVICE unsigned long long best_key(float value, int index)
+{
+    const uint32_t bits = __float_as_uint(value + 0.0F);
+    return (unsigned long long)(bits >> 31 ? ~bits : bits | 0x80000000U) << 32 | ~(uint32_t)index;
+}
+
+static __device__ __noinline__ void offer_best(unsigned long long *slots, int slot, int row, int skip,
+                                               bool first_exists, bool second_exists, float first, float second)
+{
+    if ((first_exists && isnan(first)) || (second_exists && isnan(second)))
+        atomicMax(&slots[NAN_SLOT], 1ULL);
+    unsigned long long key = max(first_exists && !isnan(first) && row != skip ? best_key(first, row) : 0,
+                                 second_exists && !isnan(second) && row + 8 != skip ? best_key(second, row + 8) : 0);
+    UNROLL
+    for (int bit = 4; bit < 32; bit *= 2)
+        key = max(key, __shfl_xor_sync(ALL_LANES, key, bit));
+    if (quad_id() == 0 && key != 0)
+        atomicMax(&slots[slot], key);
+}
+
+DEVICE void store_squares(const hr_cuda_term &term, int row_tile, const fragment_place &at, const float (&values)[4])
+{
+    UNROLL
+    for (int i = 0; i < 2; i++) {
+        const float upper = at.exists[i] ? values[i] : 0, lower = at.exists[2 + i] ? values[2 + i] : 0;
+        const float sum = lanes_sum(fmaf(lower, lower, upper * upper), 4);
+        if (quad_id() == 0 && at.exists[i])
+            term.squares[(at.token + i) * squares_stride(term.out.width) + row_tile] = sum;
+    }
+}
+
+DEVICE void finish_fragment(const hr_cuda_product &p, const hr_cuda_term &term, int row_tile, const fragment_place &at,
+                            const float (&sums)[4], float2 scales, const row_weights &weights,
+                            const float (&operands)[4])
+{
+    const float lift = p.x.rounded != NULL ? term.weight.lift : 1;
+    float values[4];
+    UNROLL
+    for (int j = 0; j < 4; j++)
+        values[j] = sums[j] * lift * (j % 2 ? scales.y : scales.x) * term.alpha + weights.bias[j / 2];
+    if (p.best != NULL) {
+        UNROLL
+        for (int i = 0; i < 2; i++)
+            if (i < p.tokens)
+                offer_best(p.best + (size_t)(at.token + i) * HR_BEST_SLOTS, row_tile % 16, at.row, p.skip, at.exists[i],
+                           at.exists[2 + i], values[i], values[2 + i]);
+    }
+    if (term.activation != HR_IDENTITY) {
+        values[0] = activate(values[0], term.activation);
+        values[1] = activate(values[1], term.activation);
+    }
+    if (term.weight.gated) {
+        values[0] *= values[2];
+        values[1] *= values[3];
+    } else if (term.activation != HR_IDENTITY) {
+        values[2] = activate(values[2], term.activation);
+        values[3] = activate(values[3], term.activation);
+    }
+    UNROLL
+    for (int j = 0; j < 4; j++)
+        values[j] = term.factors != NULL ? values[j] * operands[j] : values[j] + operands[j];
+    if (term.out.values != NULL) {
+        UNROLL
+        for (int j = 0; j < 4; j++)
+            if (at.exists[j])
+                (term.out.values + at.index + j % 2 * term.out.width)[j / 2 * 8] = values[j];
+    }
+    if (term.out.rounded != NULL) { /* 8 rows on is the lane's next word, 32 places on */
+        uint16_t *rounded = term.out.rounded + rounded_index(term.out.width, at.token, at.row);
+        UNROLL
+        for (int j = 0; j < 4; j++)
+            if (at.exists[j])
+                (rounded + j % 2 * rounded_stride(term.out.width))[j / 2 * 32] =
+                    two_bf16(values[j] * weights.norm[j / 2], 0);
+    }
+    if (term.squares != NULL)
+        store_squares(term, row_tile, at, values);
+}
+
+#endif

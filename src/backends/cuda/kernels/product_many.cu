@@ -1,0 +1,149 @@
+/* Products for many tokens, where the tensor cores set the pace.
+ *
+ * A warp owns two rows of tiles and 64 tokens for the whole of K, and loads its weights straight into registers. The
+ * warps of a block share the tokens, which pass through shared memory a step at a time, in the order of the fragments.
+ *
+ * Order: that of product_few.cu. At the end of each segment of K the sums are added to a second set and start again. */
+#include "backends/cuda/kernels/epilogue.cuh"
+
+enum {
+    WARP_TILES = 2,
+    GROUPS = 8, /* of 8 tokens. With both sets of sums that is 128 registers */
+    STAGES = 3,
+    STAGE_SIZE = GROUPS * 4 * 32, /* [group, word, lane] of 16 bytes */
+};
+
+typedef float warp_sums[WARP_TILES][GROUPS][4];
+
+/* Starts the copy of one step of the block's tokens, if there is such a step. */
+DEVICE void fetch_step(const hr_cuda_product &p, int first_token, int step, int steps, uint4 *stages)
+{
+    const int word = warp_id() % 4;
+    UNROLL_4
+    for (int group = warp_id() / 4; step < steps && group < GROUPS; group += blockDim.x / 128) {
+        const int token = min(first_token + group * 8 + quad_id(), p.tokens - 1);
+        const uint4 *from =
+            (const uint4 *)(p.x.rounded + rounded_index(p.x.width, token, 0)) + step * 16 + word * 4 + quad_lane();
+        copy_async(stages + step % STAGES * STAGE_SIZE + (group * 4 + word) * 32 + lane_id(), from);
+    }
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+DEVICE void add_segment(warp_sums &totals, warp_sums &sums)
+{
+    UNROLL
+    for (int i = 0; i < WARP_TILES * GROUPS * 4; i++) {
+        totals[i / (GROUPS * 4)][i / 4 % GROUPS][i % 4] += sums[i / (GROUPS * 4)][i / 4 % GROUPS][i % 4];
+        sums[i / (GROUPS * 4)][i / 4 % GROUPS][i % 4] = 0;
+    }
+}
+
+template <hr_type TYPE>
+DEVICE void sum_many(tile<TYPE>, const hr_cuda_product &p, const hr_cuda_matrix &weight, int row_tile, int first_token,
+                     uint4 *stages, warp_sums &totals)
+{
+    constexpr int words = format_of(TYPE).words;
+    const int steps = weight.tiles * words / 4;
+    const uint8_t *from[WARP_TILES];
+    tile<TYPE> next[WARP_TILES];
+    UNROLL
+    for (int r = 0; r < WARP_TILES; r++) {
+        from[r] = tile_at<TYPE>(weight, min(row_tile + r, weight.row_tiles - 1), 0);
+        load_tile(next[r], from[r]);
+    }
+    wait_for_earlier_kernels();
+    for (int step = 0; step < STAGES - 1; step++)
+        fetch_step(p, first_token, step, steps, stages);
+
+    warp_sums sums = {};
+    for (int across = 0, left = weight.segment; across < weight.tiles; across++) {
+        const tile<TYPE> now[WARP_TILES] = {next[0], next[1]};
+        pair_factors<TYPE> factors[WARP_TILES];
+        UNROLL
+        for (int word = 0; word < words; word++) {
+            const int step = (across * words + word) / 4, word_in_step = (across * words + word) % 4;
+            if (word_in_step == 0) {
+                asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
+                __syncthreads();
+                fetch_step(p, first_token, step + STAGES - 1, steps, stages);
+            }
+            if (word == max(words - 4, 0)) { /* by now a tile of two steps has freed half of its registers */
+                UNROLL
+                for (int r = 0; r < WARP_TILES; r++)
+                    load_tile(next[r], from[r] + (size_t)min(across + 1, weight.tiles - 1) * tile_bytes(TYPE));
+            }
+            uint4 a[WARP_TILES][2];
+            UNROLL
+            for (int r = 0; r < WARP_TILES; r++)
+                decode_fast(now[r], factors[r], word, a[r]);
+            const uint4 *x = stages + step % STAGES * STAGE_SIZE + word_in_step * 32 + lane_id();
+            UNROLL
+            for (int g = 0; g < GROUPS; g++) {
+                const uint4 b = x[g * 4 * 32];
+                UNROLL
+                for (int r = 0; r < WARP_TILES; r++)
+                    mma<true>(sums[r][g], a[r][0], b.x, b.y);
+                UNROLL
+                for (int r = 0; r < WARP_TILES; r++)
+                    mma<true>(sums[r][g], a[r][1], b.z, b.w);
+            }
+        }
+        if (--left == 0 || across + 1 == weight.tiles) {
+            add_segment(totals, sums);
+            left = weight.segment;
+        }
+    }
+}
+
+static __global__ void __launch_bounds__(256, 1) many_kernel(ARGUMENTS hr_cuda_product p, block_counts blocks)
+{
+    __shared__ uint4 stages[STAGES * STAGE_SIZE];
+    let_next_kernel_start();
+    const int warps = blockDim.x / 32, token_blocks = ceil_div(p.tokens, GROUPS * 8);
+    const int first_token = blockIdx.x % token_blocks * GROUPS * 8;
+    int block = blockIdx.x / token_blocks, count;
+    const hr_cuda_term &term = blocks.find(p, &block, &count);
+    const int row_tile = (block * warps + warp_id()) * WARP_TILES;
+    warp_sums totals = {};
+    with_type(term.weight.type, [&](auto t) { sum_many(t, p, term.weight, row_tile, first_token, stages, totals); });
+
+    __syncthreads();
+    float2 *scales = (float2 *)stages; /* [group, lane of a quad] */
+    for (int g = warp_id(); g < GROUPS; g += warps) {
+        const float2 own = input_scales(p, first_token + 8 * g);
+        if (quad_id() == 0)
+            scales[g * 4 + quad_lane()] = own;
+    }
+    __syncthreads();
+    /* One copy of the code serves both rows of tiles: the second's sums move into the first's place. */
+    ROLLED
+    for (int r = 0; r < WARP_TILES && row_tile + r < term.weight.row_tiles; r++) {
+        const row_weights weights = load_row_weights(term, row_tile + r);
+        float operands[GROUPS][4];
+        UNROLL
+        for (int g = 0; g < GROUPS; g++)
+            load_operands(term, fragment_place(p, term, row_tile + r, first_token + 8 * g), operands[g]);
+        UNROLL
+        for (int g = 0; g < GROUPS; g++) {
+            finish_fragment(p, term, row_tile + r, fragment_place(p, term, row_tile + r, first_token + 8 * g),
+                            totals[0][g], scales[g * 4 + quad_lane()], weights, operands[g]);
+            UNROLL
+            for (int j = 0; j < 4; j++)
+                totals[0][g][j] = totals[1][g][j];
+        }
+    }
+}
+
+void hr_cuda_queue_product_many(hr_cuda_queue *queue, const hr_cuda_product *product)
+{
+    /* Eight warps read the tokens half as often, and two blocks of four share out more evenly. */
+    const int token_blocks = ceil_div(product->tokens, GROUPS * 8);
+    const auto blocks_of = [&](int warps) {
+        return block_counts(*product, [&](int row_tiles) { return ceil_div(row_tiles, warps * WARP_TILES); });
+    };
+    const auto load_of = [&](int warps) {
+        return warps * ceil_div(blocks_of(warps).total() * token_blocks, queue->processors);
+    };
+    const int warps = load_of(4) * 21 < load_of(8) * 20 ? 4 : 8;
+    launch(queue, many_kernel, blocks_of(warps).total() * token_blocks, 32 * warps, 0, *product, blocks_of(warps));
+}

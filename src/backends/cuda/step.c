@@ -1,0 +1,222 @@
+/* Running a step on a CUDA device.
+ *
+ * A decode step is one graph, which ends by making each chosen token the next input. When the engine expects to go on,
+ * that next step is queued before this one's tokens are read, so the device never waits for the host. If the engine
+ * then asks for something else, the extra step has only written a slot past the end of each text. */
+#include "backends/cuda/program.h"
+
+enum {
+    SHORT_SPANS = 4, /* up to here one block folds a head's spans sooner than a second kernel can start */
+};
+
+static bool is_decode(const hr_step_shape *shape)
+{
+    return shape->alone_count == shape->tokens && shape->outputs == shape->tokens;
+}
+
+static hr_cuda_attention place_attention(const hr_program *program, const hr_step_shape *shape, hr_cuda_attention a)
+{
+    const hr_cuda *cuda = program->device->state;
+    const hr_step_image image = hr_cuda_image_at(program->image, (size_t)shape->tokens);
+    a.places = image.places;
+    a.pages = image.pages;
+    a.work = image.work;
+    a.alone_count = shape->alone_count;
+    a.block_count = shape->block_count;
+    a.partials = program->partials;
+    const int spans = shape->spans[a.group];
+    const size_t floats =
+        (size_t)a.alone_count * (size_t)a.heads * (size_t)spans * (hr_cuda_padded_head((size_t)a.head_size) + 2);
+    if (spans > SHORT_SPANS && a.alone_count * a.kv_heads < cuda->queue.processors && floats <= program->partial_floats)
+        a.spans = spans;
+    return a;
+}
+
+static void copy_logits(const hr_program *program, float *logits, size_t first, size_t rows)
+{
+    hr_cuda *cuda = program->device->state;
+    const size_t vocabulary = program->plan->vocabulary;
+    hr_cuda_note(cuda, cudaMemcpyAsync(logits + first * vocabulary, program->logits, rows * vocabulary * sizeof(float),
+                                       cudaMemcpyDeviceToHost, cuda->queue.stream));
+}
+
+/* With `logits` NULL, those of the last rows stay on the device. */
+static void queue_head(const hr_program *program, const hr_step_shape *shape, const hr_cuda_product *whole,
+                       float *logits)
+{
+    hr_cuda_queue *queue = &((hr_cuda *)program->device->state)->queue;
+    const hr_step_image image = hr_cuda_image_at(program->image, (size_t)shape->tokens);
+    const hr_plan *plan = program->plan;
+    const float cap = plan->ops[plan->op_count - 1].head.soft_cap;
+    const size_t width = (size_t)whole->x.width;
+    const size_t outputs = (size_t)shape->outputs;
+    const size_t at_once = shape->writes_logits ? HR_HEAD_ROWS : outputs;
+    for (size_t first = 0; first < outputs; first += at_once) {
+        const size_t rows = hr_min(at_once, outputs - first);
+        hr_cuda_product part = *whole;
+        part.tokens = (int)rows;
+        part.terms[0].out.values = shape->writes_logits ? program->logits : NULL;
+        if (part.x.rounded != NULL)
+            part.x.rounded += first * hr_round_up(width, HR_ROUNDED_UNIT);
+        else
+            part.x.values += first * width;
+        if (part.squares != NULL)
+            part.squares += first * hr_round_up(hr_ceil_div(width, HR_TILE_ROWS), HR_SQUARES_UNIT);
+        hr_cuda_queue_product(queue, &part);
+        hr_cuda_queue_choice(queue, &(hr_cuda_choice){part.best, program->chosen + first, .strict = true}, part.tokens);
+        if (shape->writes_logits && cap > 0)
+            hr_cuda_queue_soft_cap(queue, program->logits, rows * plan->vocabulary, cap);
+        if (shape->draws)
+            hr_cuda_queue_draws(queue,
+                                &(hr_cuda_draws){image.draws + first, image.places, image.outputs + first,
+                                                 program->logits, program->maxima, program->lists,
+                                                 program->chosen + first, (int)plan->vocabulary},
+                                part.tokens, shape->adjusts);
+        if (logits != NULL)
+            copy_logits(program, logits, first, rows);
+    }
+    hr_cuda_queue_advance(queue, image.places, program->chosen, program->results, shape->outputs, is_decode(shape));
+}
+
+static void queue_commands(const hr_program *program, const hr_step_shape *shape, float *logits)
+{
+    hr_cuda_queue *queue = &((hr_cuda *)program->device->state)->queue;
+    const hr_step_image image = hr_cuda_image_at(program->image, (size_t)shape->tokens);
+    int tokens = shape->tokens;
+    for (size_t i = 0; i < program->plan->rotation_count; i++)
+        if (program->rotations[i].pairs != 0)
+            hr_cuda_queue_turns(queue, program->rotations[i], image.places, tokens);
+    for (size_t i = 0; i < program->command_count && tokens != 0; i++) {
+        hr_command command = program->commands[i];
+        switch (command.kind) {
+        case HR_COMMAND_EMBED:
+            command.embed.places = image.places;
+            hr_cuda_queue_embed(queue, &command.embed, tokens);
+            break;
+        case HR_COMMAND_NORM:
+            hr_cuda_queue_norm(queue, &command.norm, tokens);
+            break;
+        case HR_COMMAND_PRODUCT:
+            command.product.tokens = tokens;
+            hr_cuda_queue_product(queue, &command.product);
+            break;
+        case HR_COMMAND_ROUND:
+            hr_cuda_queue_round(queue, command.rows, tokens);
+            break;
+        case HR_COMMAND_STORE:
+            command.attention = place_attention(program, shape, command.attention);
+            hr_cuda_queue_store(queue, &command.attention, tokens);
+            break;
+        case HR_COMMAND_ATTENTION:
+            command.attention = place_attention(program, shape, command.attention);
+            hr_cuda_queue_attention(queue, &command.attention, tokens);
+            break;
+        case HR_COMMAND_SELECT:
+            tokens = shape->outputs;
+            if (tokens != 0 && tokens != shape->tokens)
+                hr_cuda_queue_select(queue, command.rows, image.outputs, tokens);
+            break;
+        case HR_COMMAND_HEAD:
+            queue_head(program, shape, &command.product, logits);
+            break;
+        }
+    }
+}
+
+/* Finds the graph of a shape, or records it in place of the one that has gone unused the longest. */
+static cudaGraphExec_t find_graph(hr_program *program, const hr_step_shape *shape)
+{
+    hr_cuda *cuda = program->device->state;
+    hr_step_graph *oldest = program->graphs;
+    for (hr_step_graph *g = program->graphs; g < program->graphs + HR_GRAPHS; g++) {
+        if (g->graph != NULL && memcmp(&g->shape, shape, sizeof *shape) == 0) {
+            g->last_use = program->steps;
+            return g->graph;
+        }
+        if (g->last_use < oldest->last_use)
+            oldest = g;
+    }
+    if (oldest->graph != NULL)
+        cudaGraphExecDestroy(oldest->graph);
+    *oldest = (hr_step_graph){*shape, NULL, program->steps};
+    cudaGraph_t graph = NULL;
+    hr_cuda_note(cuda, cudaStreamBeginCapture(cuda->queue.stream, cudaStreamCaptureModeThreadLocal));
+    queue_commands(program, shape, NULL);
+    hr_cuda_note(cuda, cudaStreamEndCapture(cuda->queue.stream, &graph));
+    if (cuda->queue.failure == cudaSuccess)
+        hr_cuda_note(cuda, cudaGraphInstantiate(&oldest->graph, graph, 0));
+    if (graph != NULL)
+        cudaGraphDestroy(graph);
+    return oldest->graph;
+}
+
+/* Queues a step whose image is on the device, or will be by then. */
+static void queue_step(hr_program *program, const hr_step_shape *shape, float *logits)
+{
+    hr_cuda *cuda = program->device->state;
+    program->steps++;
+    if (is_decode(shape) && (logits == NULL || shape->outputs <= HR_HEAD_ROWS)) {
+        cudaGraphExec_t graph = find_graph(program, shape);
+        if (cuda->queue.failure == cudaSuccess)
+            hr_cuda_note(cuda, cudaGraphLaunch(graph, cuda->queue.stream));
+        if (logits != NULL)
+            copy_logits(program, logits, 0, (size_t)shape->outputs);
+    } else {
+        queue_commands(program, shape, logits);
+    }
+    hr_cuda_note(cuda, cudaEventRecord(program->ended[program->steps % 2], cuda->queue.stream));
+}
+
+/* Whether the next step will be this one a position on, with the same pages. */
+static bool can_run_ahead(const hr_program *program, const hr_step *step, const hr_step_shape *shape)
+{
+    if (!step->continues || !is_decode(shape) || step->logits != NULL || shape->adjusts)
+        return false;
+    for (const hr_run *run = step->runs; run < step->runs + step->run_count; run++) {
+        const size_t next = run->position + 1;
+        if (next % HR_PAGE_TOKENS == 0 || next >= program->options.context)
+            return false;
+        for (size_t group = 0; group < program->plan->group_count; group++) {
+            const size_t start = hr_window_start(program->plan->windows[group], next);
+            if (start != 0 && start % HR_PAGE_TOKENS == 0)
+                return false;
+        }
+    }
+    return true;
+}
+
+hr_status hr_cuda_program_step(hr_program *program, const hr_step *step, hr_error *error)
+{
+    hr_cuda *cuda = hr_cuda_enter(program->device);
+    hr_step_shape shape;
+    size_t bytes = 0;
+    HR_TRY(hr_cuda_write_image(program, step, &shape, &bytes, error));
+    const bool is_queued = bytes == program->expected_bytes &&
+                           memcmp(&shape, &program->expected_shape, sizeof shape) == 0 &&
+                           memcmp(program->host_image, program->expected_image, bytes) == 0;
+    program->expected_bytes = 0;
+    if (!is_queued) {
+        hr_cuda_note(cuda, cudaMemcpyAsync(program->image, program->host_image, bytes, cudaMemcpyHostToDevice,
+                                           cuda->queue.stream));
+        queue_step(program, &shape, step->logits);
+    }
+    cudaEvent_t ended = program->ended[program->steps % 2];
+    const bool ahead = can_run_ahead(program, step, &shape);
+    if (ahead)
+        queue_step(program, &shape, NULL);
+    hr_cuda_note(cuda, cudaEventSynchronize(ended));
+    HR_TRY(hr_cuda_status(cuda, "running a step", error));
+
+    for (size_t i = 0; i < step->output_count; i++)
+        step->best[i] = program->results[(is_decode(&shape) ? step->runs[i].position % 2 : 0) * step->output_count + i];
+    if (ahead) {
+        hr_cuda_place *places = memcpy(program->expected_image, program->host_image, bytes);
+        for (size_t i = 0; i < step->token_count; i++) {
+            places[i].token = step->best[i];
+            places[i].position++;
+        }
+        program->expected_bytes = bytes;
+        program->expected_shape = shape;
+    }
+    return HR_OK;
+}
