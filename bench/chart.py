@@ -8,14 +8,20 @@ import argparse
 import json
 from html import escape
 from pathlib import Path
-from typing import Any
+
+from programs import Json
 
 WIDTH, MARGIN, NAME_WIDTH = 860, 20, 150
 PANEL_WIDTH = (WIDTH - 2 * MARGIN - NAME_WIDTH) // 2
 BAR_ROOM = PANEL_WIDTH - 130  # the rest holds the value and the ratio
 BAR_HEIGHT, ROW_HEIGHT = 14, 44
 ENGINES = {"headrace": "ours", "llama.cpp": "peer"}  # the class that colours each
-PANELS = {"prefill_tps": ("Prefill", "p"), "decode_tps": ("Decode", "n")}  # the title, and the setting that it names
+PANELS = {
+    "prefill_tps": "Prefill of {p} tokens",
+    "decode_tps": "Decode of {n} tokens",
+    "depth_tps": "Decode at depth {depth:,}",
+    "streams_tps": "Decode of {streams} streams",
+}
 
 # The chart brings its own background, so it stays clear on a page whose theme is not the system's.
 STYLE = """
@@ -27,8 +33,6 @@ text { font: 13px -apple-system, "Segoe UI", Helvetica, Arial, sans-serif; fill:
   .page { fill: #0d1117 } .ours { fill: #4493f8 } .peer { fill: #656c76 } .range { stroke: #f0f6fc }
 }
 """
-
-Json = dict[str, Any]
 
 
 def text(x: float, y: float, words: str, style: str = "", anchor: str = "start") -> str:
@@ -54,22 +58,35 @@ def draw_pair(model: Json, key: str, x: float, y: float, scale: float) -> list[s
     return [*parts, text(x + PANEL_WIDTH - 30, y - 12, f"{model['ratios'][key]:.2f}\u00d7", "strong", "end")]
 
 
-def draw_report(report: Json, top: int) -> tuple[list[str], int]:
-    """The shapes of one block, and where it ends."""
-    models, settings = report["models"], report["settings"]
-    threads = "1 thread" if settings["threads"] == 1 else f"{settings['threads']} threads"
-    parts = [text(MARGIN, top + 14, f"{report['label']}, {threads}", "strong")]
-    rows = [top + 48 + ROW_HEIGHT * row for row in range(len(models))]
-    for model, y in zip(models, rows, strict=True):
+def draw_panels(report: Json, keys: list[str], top: int) -> tuple[list[str], int]:
+    """Panels side by side, and where they end. A figure is drawn only if both engines have it."""
+    models = [model for model in report["models"] if any(key in model["ratios"] for key in keys)]
+    rows = [(model, top + 26 + ROW_HEIGHT * row) for row, model in enumerate(models)]
+    parts = []
+    for model, y in rows:
         name = model["name"]
         parts.append(text(MARGIN, y + 20, name if len(name) <= 20 else f"{name[:10]}\u2026{name[-9:]}"))
-    for column, (key, (title, setting)) in enumerate(PANELS.items()):
+    for column, key in enumerate(keys):
         x = MARGIN + NAME_WIDTH + column * PANEL_WIDTH
-        scale = BAR_ROOM / max(model[engine][key]["max"] for model in models for engine in ENGINES)
-        parts.append(text(x, top + 38, f"{title} of {settings[setting]} tokens, in tokens a second", "faint"))
-        for model, y in zip(models, rows, strict=True):
+        measured = [(model, y) for model, y in rows if key in model["ratios"]]
+        scale = BAR_ROOM / max(model[engine][key]["max"] for model, _ in measured for engine in ENGINES)
+        parts.append(text(x, top + 16, f"{PANELS[key].format_map(report['settings'])}, in tokens a second", "faint"))
+        for model, y in measured:
             parts += draw_pair(model, key, x, y, scale)
-    return parts, rows[-1] + ROW_HEIGHT
+    return parts, rows[-1][1] + ROW_HEIGHT
+
+
+def draw_report(report: Json, top: int) -> tuple[list[str], int]:
+    """The shapes of one block, and where it ends."""
+    title, settings = report["label"], report["settings"]
+    if settings.get("device", "cpu") == "cpu":
+        title += ", 1 thread" if settings["threads"] == 1 else f", {settings['threads']} threads"
+    parts, bottom = [text(MARGIN, top + 14, title, "strong")], top + 22
+    keys = [key for key in PANELS if any(key in model["ratios"] for model in report["models"])]
+    for first in range(0, len(keys), 2):
+        panels, bottom = draw_panels(report, keys[first : first + 2], bottom)
+        parts += panels
+    return parts, bottom
 
 
 def draw(reports: list[Json]) -> str:
@@ -80,7 +97,7 @@ def draw(reports: list[Json]) -> str:
     for column, (engine, style) in enumerate(ENGINES.items()):
         x = MARGIN + NAME_WIDTH + column * 100
         parts += [box(x, bottom + 4, BAR_HEIGHT, style), text(x + 20, bottom + 16, engine)]
-    parts.append(text(WIDTH - MARGIN - 30, bottom + 16, "Bars are medians; lines span all rounds.", "faint", "end"))
+    parts.append(text(WIDTH - MARGIN - 30, bottom + 16, "Bars are medians; lines span all samples.", "faint", "end"))
     height = bottom + 18 + MARGIN
     head = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}">',
