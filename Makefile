@@ -12,7 +12,7 @@ ctest = cd $(1) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 # Each process writes its own models and may load PyTorch, so more than a few gain nothing.
 pytest = $(1)/bin/python -m pytest -m "$(2)" --numprocesses $(JOBS) --maxprocesses 4 --dist worksteal $(PYTEST_FLAGS)
 
-.PHONY: all deps run test test-oracles test-sanitize lint clean
+.PHONY: all deps run test test-gpu test-oracles test-sanitize lint clean
 .NOTPARALLEL:
 
 all:
@@ -32,10 +32,11 @@ test:
 	$(call ctest,build)
 	$(call pytest,$(VENV),not oracle)
 
+# ASan and the NVIDIA driver cannot share a process.
 test-sanitize:
 	@scripts/install_packages.sh build test
 	@scripts/make_venv.sh $(VENV) tests/requirements.txt
-	$(call build,build-sanitize,-DHEADRACE_TESTS=ON -DHEADRACE_SANITIZE=ON)
+	$(call build,build-sanitize,-DHEADRACE_TESTS=ON -DHEADRACE_SANITIZE=ON -DHEADRACE_CUDA=OFF)
 	$(call ctest,build-sanitize)
 	scripts/with_sanitizers.sh build-sanitize $(call pytest,$(VENV),not oracle)
 
@@ -44,6 +45,12 @@ test-oracles:
 	@scripts/make_venv.sh $(ORACLE_VENV) tests/requirements-oracles.txt tests/requirements-data.txt
 	$(call build,build,-DHEADRACE_TESTS=ON)
 	scripts/with_llama_cpp.sh $(call pytest,$(ORACLE_VENV),oracle)
+
+test-gpu:
+	@scripts/install_packages.sh build test
+	@scripts/make_venv.sh $(VENV) tests/requirements.txt
+	$(call build,build,-DHEADRACE_TESTS=ON)
+	scripts/test_gpu.sh $(VENV)/bin/python $(PYTEST_FLAGS)
 
 lint:
 	@scripts/install_packages.sh build test lint

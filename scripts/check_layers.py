@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Check that each C file includes only what its layer may use.
+"""Check that each C or CUDA file includes only what its layer may use.
 
 check_layers.py [ROOT]
 """
@@ -34,9 +34,8 @@ def find_header(root: Path, source: Path, name: str) -> Path | None:
 
 def find_faults(root: Path) -> list[str]:
     faults = []
-    for source in sorted(
-        path for top in ("app", "examples", "include", "src") for path in (root / top).rglob("*.[ch]")
-    ):
+    files = (path for top in ("app", "examples", "include", "src") for path in (root / top).rglob("*"))
+    for source in sorted(path for path in files if path.suffix in {".c", ".h", ".cu", ".cuh"}):
         name, layer = source.relative_to(root), layer_of(root, source)
         if layer not in MAY_USE:
             faults.append(f"{name}: {layer} is not a layer; give it a place in {Path(__file__).name}")

@@ -12,11 +12,22 @@ c_files() {
 
 # LLVM's format and checks change between releases, so one release is named.
 format() {
-    c_files '*.[ch]' | xargs -0 "${CLANG_FORMAT:-clang-format-14}" --dry-run --Werror
+    { c_files '*.[ch]' && c_files '*.cu' && c_files '*.cuh'; } |
+        xargs -0 "${CLANG_FORMAT:-clang-format-14}" --dry-run --Werror
+}
+
+# The CUDA back end's C needs the toolkit's headers, so it is left out of a build that found none.
+tidy_files() {
+    if grep -q HR_WITH_CUDA "$build/compile_commands.json"; then
+        c_files '*.c'
+    else
+        echo "lint: this build has no CUDA, so clang-tidy skips src/backends/cuda" >&2
+        c_files '*.c' | grep -zv '^src/backends/cuda/'
+    fi
 }
 
 tidy() {
-    c_files '*.c' | xargs -0 -n 1 -P "${JOBS:-$(nproc)}" "${CLANG_TIDY:-clang-tidy-14}" -p "$build" --quiet \
+    tidy_files | xargs -0 -n 1 -P "${JOBS:-$(nproc)}" "${CLANG_TIDY:-clang-tidy-14}" -p "$build" --quiet \
         --extra-arg=-fno-caret-diagnostics # which also drops the count of warnings in system headers
 }
 

@@ -2,12 +2,24 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support import BUILD, library, tiny_models
+from support import BUILD, gpu, library, tiny_models
+
+# A job that a shell starts in the background ignores Ctrl-C, and so would every program that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        gpu.require()
+    if item.get_closest_marker("alone") and "PYTEST_XDIST_WORKER" in os.environ:
+        pytest.skip("it must run alone, as `make test-gpu` runs it")
+
 
 # PyTorch imports Triton if it can, and needs none on a CPU. Its LLVM crashes a process that has loaded lavapipe's.
 sys.modules["triton"] = None

@@ -8,7 +8,8 @@ import pytest
 def test_read_share_counts_the_weights_once_for_each_step(result, tiny_model):
     streams = 3
     work = {"prefill": 20, "decode": 6, "depth": 70, "streams": streams, "repeats": 2}
-    report = result("bench", tiny_model("gemma3"), *(f"--{name}={value}" for name, value in work.items()))
+    options = [f"--{name}={value}" for name, value in work.items()]
+    report = result("bench", tiny_model("gemma3"), "--device", "cpu", *options)
     assert work.items() <= report.items()
     assert report["prefill_tps"] > 0 and report["device"] == "cpu"
     weights_a_second = report["decode_tps"] / streams * report["bytes_per_token"]

@@ -30,6 +30,7 @@ def test_threads_follow_the_quota(contained):
 
 
 def test_a_model_too_large_for_the_memory_limit_is_refused(contained, model):
-    done = contained({"memory.max": 100000, "memory/memory.limit_in_bytes": 100000}, "run", model, "-p", "a")
+    either_version = {"memory.max": 100000, "memory/memory.limit_in_bytes": 100000}
+    done = contained(either_version, "run", model, "-p", "a", "--device", "cpu")
     assert (done.returncode, done.stdout) == (1, "")
     assert "need 0.2 MB of memory, but the cpu device has 0.1 MB" in done.stderr

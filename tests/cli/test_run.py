@@ -25,7 +25,7 @@ def test_the_reply_goes_to_stdout_and_its_speed_to_stderr(headrace, model, alway
 
 
 def test_json_holds_the_librarys_tokens_and_their_log_probabilities(result, model, tokenizer):
-    sampled = ("--temp", 1.5, "--top-k", 20, "--seed", 5, "--ignore-eos")
+    sampled = ("--temp", 1.5, "--top-k", 20, "--seed", 5, "--ignore-eos", "--device", "cpu")
     record = result("run", model, "-p", "Hello world", "--raw", "-n", 12, "--precision", "exact", *sampled)
     assert record["prompt_tokens"] == tokenizer.encode("Hello world").ids
     assert record["text"] == tokenizer.decode(record["tokens"])

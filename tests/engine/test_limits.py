@@ -42,7 +42,7 @@ def test_peak_memory_is_the_weights_the_kv_in_use_and_100_mb(real_model, tmp_pat
     path = real_model("HuggingFaceTB/SmolLM2-135M-Instruct")
     path = library.quantize(path, tmp_path / "model.gguf", mix) if mix else path
     digits, model = 600, library.describe(path)  # each is a token, so they fill a step
-    command = [BUILD / "headrace", "chat", path, "-n", "8", "--ignore-eos"]
+    command = [BUILD / "headrace", "chat", path, "-n", "8", "--ignore-eos", "--device", "cpu"]
     # A chat waits after its reply, so its own peak can be read. That of a finished child would include ours.
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as chat:
         chat.stdin.write(b"7" * digits + b"\n")

@@ -1,4 +1,4 @@
-"""On the CPU, a token's logits have the same bits whatever surrounds it."""
+"""On each device, a token's logits have the same bits whatever surrounds it."""
 
 from contextlib import ExitStack
 from functools import partial
@@ -6,8 +6,10 @@ from functools import partial
 import numpy as np
 import pytest
 from support import tiny_models
+from support.faithful import assert_same_bits
+from support.gpu import ON_GPU
 from support.library import Model, Sampling, quantize
-from support.sequences import Sequence
+from support.sequences import Sequence, replies_together
 from support.tiny_models import random_tokens
 
 END = 2
@@ -32,9 +34,14 @@ def path(request, tmp_path_factory):
     return quantize(folder, tmp_path_factory.mktemp("gguf") / "model.gguf", weight_type) if weight_type else folder
 
 
+@pytest.fixture(scope="module", params=["cpu", ON_GPU])
+def device(request):
+    return request.param
+
+
 @pytest.fixture(scope="module", params=["fast", "exact"])
-def load(request, path):
-    return partial(Model, path, precision=request.param)
+def load(request, path, device):
+    return partial(Model, path, device, precision=request.param)
 
 
 @pytest.fixture(scope="module")
@@ -44,10 +51,6 @@ def wanted(load):
         logits = model.logits(TEXT)
     assert np.isfinite(logits).all() and len({row.tobytes() for row in logits}) == len(TEXT)
     return logits
-
-
-def assert_same_bits(found, wanted):
-    np.testing.assert_array_equal(found.view(np.uint32), wanted.view(np.uint32))
 
 
 @pytest.mark.parametrize(("threads", "batch"), [(2, 512), (7, 512), (1, 1), (1, 2), (2, 7), (1, 64), (7, 101)])
@@ -98,9 +101,6 @@ def test_sampled_replies_are_the_same_alone_and_together(load):
         for request in requests:
             with Sequence(model) as sequence:
                 alone.append(sequence.reply(*request))
-    with load(threads=2, batch=3) as model, ExitStack() as stack:
-        sequences = [stack.enter_context(Sequence(model)) for _ in requests]
-        for sequence, request in zip(sequences, requests, strict=True):
-            sequence.start(*request)
-        assert [sequence.pieces() for sequence in sequences] == alone
+    with load(threads=2, batch=3) as model:
+        assert replies_together(model, requests) == alone
     assert alone[0] != alone[1]

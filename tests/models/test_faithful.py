@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import tiny_models
 from support.faithful import TOKENS, TOLERANCE, error_from_record, worst_error
+from support.gpu import ON_GPU
 from support.library import Model, describe
 from support.tiny_models import VARIANTS
 
@@ -15,13 +16,13 @@ def logits_of(path, **options):
         return model.logits(TOKENS)
 
 
-@pytest.mark.parametrize("device", ["cpu", "reference"])
+@pytest.mark.parametrize("device", ["cpu", "reference", ON_GPU])
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_folder_gives_the_logits_of_transformers(tiny_model, name, device):
     assert error_from_record(name, logits_of(tiny_model(name), device=device)) <= TOLERANCE
 
 
-@pytest.mark.parametrize("device", ["cpu", "reference"])
+@pytest.mark.parametrize("device", ["cpu", "reference", ON_GPU])
 @pytest.mark.parametrize("name", EXPORTED)
 def test_its_gguf_gives_them_too(tiny_gguf, name, device):
     assert error_from_record(name, logits_of(tiny_gguf(name), device=device)) <= TOLERANCE
@@ -49,10 +50,11 @@ def test_selecting_the_last_row_changes_no_bit(tiny_model, name):
     assert np.array_equal(last, logits_of(tiny_model(name))[-1:])
 
 
+@pytest.mark.parametrize("device", ["cpu", ON_GPU])
 @pytest.mark.parametrize("weight_type", ["f16", "bf16", "q8_0"])
-def test_activations_past_the_largest_f16_survive_at_fast(tiny_gguf, weight_type):
+def test_activations_past_the_largest_f16_survive_at_fast(tiny_gguf, weight_type, device):
     path = tiny_gguf("gemma3_loud", weight_type)
-    fast, exact = (logits_of(path, precision=precision) for precision in ("fast", "exact"))
+    fast, exact = (logits_of(path, device=device, precision=precision) for precision in ("fast", "exact"))
     # Each of the 15 products on the way may be off by 1e-2, and independent errors add in squares.
     assert np.linalg.norm(fast - exact) / np.linalg.norm(exact) <= 1e-2 * np.sqrt(15)
 

@@ -41,6 +41,8 @@ def test_a_layer_uses_itself_and_those_below(tmp_path, source, included):
         ("src/plan/a.c", "<models/own.h>", "src/plan may not use src/models"),
         ("src/models/a.c", '"backends/cpu/own.h"', "src/models may not use src/backends"),
         ("src/backends/cpu/a.c", '"models/own.h"', "src/backends may not use src/models"),
+        ("src/backends/cuda/a.cu", '"engine/own.h"', "src/backends may not use src/engine"),
+        ("src/backends/cuda/a.cuh", '"models/own.h"', "src/backends may not use src/models"),
         ("src/engine/a.c", '"hub/hub.h"', "src/engine may not use app"),
         ("app/cli/a.c", '"engine/own.h"', "app may not use src/engine"),
         ("examples/a.c", '"base/own.h"', "examples may not use src/base"),

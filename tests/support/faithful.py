@@ -38,6 +38,10 @@ def worst_error(found, expected, scale=None):
     return np.max(np.linalg.norm(found - expected, axis=1) / norms)
 
 
+def assert_same_bits(found, wanted):
+    np.testing.assert_array_equal(found.view(np.uint32), wanted.view(np.uint32))
+
+
 def error_from_record(name, logits):
     """The same error for a tiny model's logits after TOKENS, as its recorded sketch shows it."""
     with np.load(RECORDED) as recorded:

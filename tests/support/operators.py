@@ -4,7 +4,6 @@ from contextlib import ExitStack
 from ctypes import c_bool, c_char_p, c_float, c_int, c_size_t, c_void_p
 from dataclasses import dataclass
 
-import gguf
 import numpy as np
 
 from support.library import PRECISIONS, Handle, Sized, call, create, fields
@@ -14,7 +13,7 @@ PRODUCT = [("tokens", c_size_t), *fields(c_void_p, "weight x")]
 
 
 class DeviceOptions(Sized):
-    _fields_ = [("name", c_char_p), ("threads", c_size_t)]
+    _fields_ = [("name", c_char_p), ("threads", c_size_t), ("stream", c_void_p)]
 
 
 class WeightOptions(Sized):
@@ -68,13 +67,15 @@ class UnembedArgs(Sized):
 class Stored:
     """Rows in a weight type: their bytes, and in f64 what the `gguf` package reads from them."""
 
-    type: gguf.GGMLQuantizationType
+    type: int
     data: np.ndarray
     values: np.ndarray
 
 
 def store(values, type_name):
     """Rounds a matrix or a vector. The padding of a last block is filled with junk, which nothing may read."""
+    import gguf  # here, so that the GPU's tests run without it
+
     kind = gguf.GGMLQuantizationType[type_name]
     block, block_bytes = gguf.GGML_QUANT_SIZES[kind]
     columns = values.shape[-1]
@@ -89,8 +90,9 @@ def relative_error(found, wanted):
 
 
 class Device(Handle):
-    def __init__(self, name):
-        super().__init__(create("hr_device_open", DeviceOptions(name=name.encode(), threads=2)), "hr_device_close")
+    def __init__(self, name, stream=None):
+        options = DeviceOptions(name=name.encode(), threads=2, stream=stream)
+        super().__init__(create("hr_device_open", options), "hr_device_close")
 
     def run(self, operator, args_type, weight=None, transposed=False, **args):
         """Wraps each array as a buffer, so outputs are written in place."""

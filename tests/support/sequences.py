@@ -1,6 +1,7 @@
 """Sequences that last across calls, for tests of reuse and of several replies at once."""
 
 import ctypes
+from contextlib import ExitStack
 from ctypes import POINTER, byref
 from dataclasses import dataclass, field
 
@@ -48,6 +49,19 @@ class Sequence(Handle):
         logits = np.empty((rows, self.vocabulary), np.float32)
         call("hr_sequence_logits", self.handle, np.array(tokens, np.int32), len(tokens), rows, logits)
         return logits
+
+
+def replies_together(model, requests):
+    """Starts a sequence for each pair of tokens and sampling, all at once, and gives the pieces of each."""
+    with ExitStack() as stack:
+        sequences = [stack.enter_context(Sequence(model)) for _ in requests]
+        for sequence, request in zip(sequences, requests, strict=True):
+            sequence.start(*request)
+        return [sequence.pieces() for sequence in sequences]
+
+
+def tokens_of(pieces):
+    return [piece.token for piece in pieces]
 
 
 def default_sampling(model):
