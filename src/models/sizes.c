@@ -83,19 +83,31 @@ static void read_pattern(hr_loader *loader, const hr_gguf_value *pattern, bool *
     }
 }
 
+static bool has_period(const hr_windows *windows, size_t layers, size_t period)
+{
+    for (size_t i = 0; i < layers; i++)
+        if (windows->sliding[i] != slides(i, period))
+            return false;
+    return true;
+}
+
+/* A period is written where one fits, since older releases of llama.cpp cannot read a list. */
 static void export_windows(hr_loader *loader, const hr_windows *windows, size_t default_period)
 {
-    bool any = false, usual = true;
-    for (size_t i = 0; i < loader->shape->layers; i++) {
-        any |= windows->sliding[i];
-        usual &= windows->sliding[i] == slides(i, default_period);
-    }
-    if (any)
-        hr_gguf_put_u32(loader->metadata, hr_gguf_key(loader, "attention.sliding_window").text,
-                        (uint32_t)windows->size);
-    if (any && !usual)
+    const size_t layers = loader->shape->layers;
+    if (has_period(windows, layers, 1)) /* no layer slides */
+        return;
+    hr_gguf_put_u32(loader->metadata, hr_gguf_key(loader, "attention.sliding_window").text, (uint32_t)windows->size);
+    if (has_period(windows, layers, default_period))
+        return;
+    size_t period = 1; /* if there is one, the first layer that does not slide ends it */
+    while (period <= layers && windows->sliding[period - 1])
+        period++;
+    if (has_period(windows, layers, period))
+        hr_gguf_put_u32(loader->metadata, hr_gguf_key(loader, pattern_key).text, (uint32_t)period);
+    else
         hr_gguf_put_array(loader->metadata, hr_gguf_key(loader, pattern_key).text, HR_GGUF_BOOL, windows->sliding,
-                          loader->shape->layers);
+                          layers);
 }
 
 hr_windows hr_load_windows(hr_loader *loader, size_t default_size, size_t default_period)
