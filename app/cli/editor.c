@@ -1,6 +1,7 @@
 /* Line editing, recall and pasting, through libedit. It is loaded here, so the program starts without it. */
 #include "base/numbers.h"
 #include "base/utf8.h"
+#include "cli/interrupt.h"
 #include "cli/lines.h"
 
 #include <dlfcn.h>
@@ -8,6 +9,8 @@
 #include <langinfo.h>
 #include <locale.h>
 #include <stdlib.h>
+#include <termios.h>
+#include <unistd.h>
 
 enum { RECALLED_LINES = 1000 };
 
@@ -104,6 +107,24 @@ static unsigned char insert_newline(EditLine *line, int key)
     return libedit.el_insertstr(line, "\n") == 0 ? CC_REFRESH : CC_ERROR;
 }
 
+static unsigned char interrupt(EditLine *line, int key)
+{
+    (void)line, (void)key;
+    hr_cli_note_signal(SIGINT);
+    return CC_EOF;
+}
+
+/* libedit sees a signal only while it waits for a key, and would lose one that came as it drew. So while a line is
+ * edited, Ctrl-C is a key. libedit puts the terminal back when the line ends. */
+static void make_ctrl_c_a_key(void)
+{
+    struct termios settings;
+    if (tcgetattr(STDIN_FILENO, &settings) != 0 || settings.c_cc[VINTR] != '\003')
+        return;
+    settings.c_cc[VINTR] = _POSIX_VDISABLE;
+    tcsetattr(STDIN_FILENO, TCSANOW, &settings);
+}
+
 /* Gathers the keys that follow a line end at once. A command or a control key shows that they were typed ahead and
  * not pasted, and so ends the gathering. Gives the offset at which that starts, or the length. */
 static size_t gather_lines(EditLine *line, paste *pasted)
@@ -152,12 +173,13 @@ static void bind_keys(EditLine *line)
 {
     static const char *const bindings[][2] = {
         {PASTE_START, "hr-paste"}, {"\n", "hr-enter"},       {"\r", "hr-enter"},  {"\033\n", "hr-newline"},
-        {"\033\r", "hr-newline"},  {SEND_KEY, "ed-newline"}, {"\t", "ed-insert"},
+        {"\033\r", "hr-newline"},  {SEND_KEY, "ed-newline"}, {"\t", "ed-insert"}, {"\003", "hr-interrupt"},
     };
     /* The narrow form of this call leaks its copies of the names. */
     libedit.el_wset(line, EL_ADDFN, L"hr-paste", L"Insert a paste", insert_paste);
     libedit.el_wset(line, EL_ADDFN, L"hr-enter", L"Send the message", enter);
     libedit.el_wset(line, EL_ADDFN, L"hr-newline", L"Start a new line", insert_newline);
+    libedit.el_wset(line, EL_ADDFN, L"hr-interrupt", L"Drop the message", interrupt);
     for (size_t i = 0; i < HR_COUNT(bindings); i++)
         libedit.el_set(line, EL_BIND, bindings[i][0], bindings[i][1], NULL);
 }
@@ -199,6 +221,7 @@ void hr_cli_editor_read(hr_cli_editor *editor, hr_bytes *message)
     int count = 0;
     /* The terminal is set up before the prompt shows, so that it does not echo what a quick hand types. */
     libedit.el_set(editor->line, EL_PREP_TERM, 1);
+    make_ctrl_c_a_key();
     fputs(MARK_PASTES, stderr);
     const char *text = libedit.el_gets(editor->line, &count);
     fputs(MARK_NO_PASTES, stderr);

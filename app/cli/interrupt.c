@@ -7,14 +7,14 @@
 /* Atomic, since the handler may run on any of the model's threads. */
 static atomic_int noted;
 
-static void note_signal(int number)
+void hr_cli_note_signal(int number)
 {
     atomic_store(&noted, number);
 }
 
 void hr_cli_catch_signal(int number)
 {
-    struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
+    struct sigaction action = {.sa_handler = hr_cli_note_signal, .sa_flags = SA_RESTART};
     sigemptyset(&action.sa_mask);
     sigaction(number, &action, NULL);
 }

@@ -7,6 +7,8 @@
 
 /* From now on the signal is noted, and does not end the program. */
 void hr_cli_catch_signal(int number);
+/* Acts as if that signal had been caught. */
+void hr_cli_note_signal(int number);
 /* From now on it ends the program at once. */
 void hr_cli_release_signal(int number);
 bool hr_cli_interrupted(void);
