@@ -98,18 +98,6 @@ static hr_status run_trial(bench *b, size_t prompt_count, size_t reply_count, tr
     return run_streams(b, b->depth + prompt_count, reply_count, done, error);
 }
 
-static int compare_numbers(const void *left, const void *right)
-{
-    const double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
-static double median(double *values, size_t count)
-{
-    qsort(values, count, sizeof *values, compare_numbers);
-    return (values[(count - 1) / 2] + values[count / 2]) / 2;
-}
-
 static hr_status time_prefill(bench *b, speeds *result, hr_error *error)
 {
     trial done;
@@ -118,7 +106,7 @@ static hr_status time_prefill(bench *b, speeds *result, hr_error *error)
         HR_TRY(run_trial(b, b->prefill, 1, &done, error));
         b->prefill_rates[r] = (double)hr_min(done.computed, b->prefill * b->stream_count) / done.seconds;
     }
-    result->prefill = median(b->prefill_rates, b->repeats);
+    result->prefill = hr_bench_median(b->prefill_rates, b->repeats);
     return HR_OK;
 }
 
@@ -131,8 +119,8 @@ static hr_status time_decode(bench *b, speeds *result, hr_error *error)
         b->token_rates[r] = (double)done.generated / done.seconds;
         b->step_rates[r] = (double)done.steps / done.seconds;
     }
-    result->decode = median(b->token_rates, b->repeats);
-    result->weight_bytes = median(b->step_rates, b->repeats) * (double)b->model.info.bytes_per_token;
+    result->decode = hr_bench_median(b->token_rates, b->repeats);
+    result->weight_bytes = hr_bench_median(b->step_rates, b->repeats) * (double)b->model.info.bytes_per_token;
     return HR_OK;
 }
 

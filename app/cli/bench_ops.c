@@ -51,7 +51,7 @@ static int compare_seconds(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-static double median(double *values, size_t count)
+double hr_bench_median(double *values, size_t count)
 {
     qsort(values, count, sizeof *values, compare_seconds);
     return (values[(count - 1) / 2] + values[count / 2]) / 2;
@@ -97,7 +97,7 @@ static hr_status race(hr_bench_work *work, const hr_bench_way *ways, size_t coun
         for (size_t i = 0; i < count; i++)
             HR_TRY(sample(work, ways[i], calls[i], &samples[i][rounds], error));
     for (size_t i = 0; i < count; i++)
-        medians[i] = median(samples[i], rounds);
+        medians[i] = hr_bench_median(samples[i], rounds);
     return HR_OK;
 }
 
@@ -218,7 +218,7 @@ static hr_status run_shapes(hr_device *device, bool json, hr_bytes *out, hr_erro
     double rates[FEWEST_ROUNDS];
     for (size_t i = 0; i < HR_COUNT(rates); i++)
         HR_TRY(hr_device_measure_read(device, READ_BYTES / shrink, &rates[i], error));
-    const double read_rate = median(rates, HR_COUNT(rates));
+    const double read_rate = hr_bench_median(rates, HR_COUNT(rates));
     write_heading(out, device, read_rate, json);
     for (size_t i = 0; i < HR_COUNT(shapes); i++) {
         if (!json)

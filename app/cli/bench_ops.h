@@ -7,4 +7,7 @@
 /* Prints a table to stdout, or one JSON object. */
 hr_status bench_ops(hr_device *device, bool json, hr_error *error);
 
+/* Sorts the samples, and gives their median. */
+double hr_bench_median(double *values, size_t count);
+
 #endif

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/file.h"
 #include "base/numbers.h"
 
 /* With no tag: the default, then the other mixes that hold only types that we run. */
@@ -28,11 +29,6 @@ typedef struct shard_name {
     long number, total; /* total is 0 for a model in one file */
     const char *extension;
 } shard_name;
-
-bool hr_hub_has_suffix(const char *text, const char *suffix)
-{
-    return strlen(text) >= strlen(suffix) && !strcasecmp(text + strlen(text) - strlen(suffix), suffix);
-}
 
 /* `path` has an extension. */
 static shard_name split_shard_name(const char *path)
@@ -57,7 +53,7 @@ static bool is_importance_matrix(const char *path)
 /* Vision projectors and importance matrices are GGUF files too. */
 static bool starts_gguf_model(const char *path)
 {
-    return hr_hub_has_suffix(path, ".gguf") && !strcasestr(path, "mmproj") && !is_importance_matrix(path) &&
+    return hr_ends_with(path, ".gguf") && !strcasestr(path, "mmproj") && !is_importance_matrix(path) &&
            split_shard_name(path).number == 1;
 }
 

@@ -21,6 +21,4 @@ hr_status hr_hub_choose(const hr_hub_listing *listing, const char *tag, hr_hub_n
  * model or its first shard. */
 const char *hr_hub_tag_of(hr_arena *arena, const hr_hub_listing *listing, const hr_hub_file *file);
 
-bool hr_hub_has_suffix(const char *text, const char *suffix);
-
 #endif

@@ -160,7 +160,7 @@ static bool looks_like_path(const char *model)
     if (strchr(model, ':'))
         return false;
     for (size_t i = 0; i < HR_COUNT(extensions); i++) {
-        if (hr_hub_has_suffix(model, extensions[i]))
+        if (hr_ends_with(model, extensions[i]))
             return true;
     }
     char owner[MAX_NAME_PART + 1];

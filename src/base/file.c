@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -22,6 +23,11 @@ static hr_status fail_system(const char *action, const char *path, hr_error *err
     hr_error_set(error, cause == ENOMEM ? HR_ERROR_MEMORY : HR_ERROR_IO, "cannot %s %s: %s", action, path,
                  strerror(cause));
     return cause == ENOMEM ? HR_ERROR_MEMORY : HR_ERROR_IO;
+}
+
+bool hr_ends_with(const char *text, const char *suffix)
+{
+    return strlen(text) >= strlen(suffix) && strcasecmp(text + strlen(text) - strlen(suffix), suffix) == 0;
 }
 
 bool hr_is_file(const char *path)

@@ -4,6 +4,9 @@
 
 #include "base/bytes.h"
 
+/* Whether a name ends in `suffix`, in any letter case. */
+bool hr_ends_with(const char *text, const char *suffix);
+
 /* Both follow symbolic links. */
 bool hr_is_file(const char *path);
 bool hr_is_folder(const char *path);

@@ -25,11 +25,6 @@ const char *hr_path_name(const char *path)
     return slash != NULL ? slash + 1 : path;
 }
 
-bool hr_ends_with(const char *text, const char *suffix)
-{
-    return strlen(text) >= strlen(suffix) && strcasecmp(text + strlen(text) - strlen(suffix), suffix) == 0;
-}
-
 bool hr_folder_has(const char *folder, const char *name)
 {
     char path[PATH_MAX];

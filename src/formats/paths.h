@@ -15,7 +15,6 @@ hr_status hr_locate(hr_arena *arena, const char *path, hr_source_need need, hr_l
 /* NULL when memory runs out. */
 const char *hr_path_join(hr_arena *arena, const char *folder, const char *name);
 const char *hr_path_name(const char *path);
-bool hr_ends_with(const char *text, const char *suffix); /* in any letter case */
 /* Whether the folder has this entry, be it a link that leads nowhere. */
 bool hr_folder_has(const char *folder, const char *name);
 /* Whether `name` can only mean an entry of the folder that it is joined to. */
