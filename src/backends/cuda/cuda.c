@@ -50,6 +50,10 @@ static hr_status find_card(int ordinal, struct cudaDeviceProp *card, hr_error *e
 
 static hr_status cuda_open(hr_device *device, size_t threads, hr_error *error)
 {
+    const char *cap = getenv("HEADRACE_GPU");
+    const bool is_capped = cap != NULL && *cap != '\0';
+    if (is_capped && strcmp(cap, "ampere") != 0)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "HEADRACE_GPU is \"%.40s\"; use ampere, or unset it", cap);
     struct cudaDeviceProp card;
     HR_TRY(find_card((int)device->index, &card, error));
     hr_cuda *cuda = malloc(sizeof *cuda);
@@ -63,7 +67,8 @@ static hr_status cuda_open(hr_device *device, size_t threads, hr_error *error)
     };
     device->state = cuda;
     hr_cuda_enter(device);
-    cuda->queue.dependent_launch = hr_cuda_can_launch_early(&cuda->queue);
+    cuda->queue.dependent_launch = hr_cuda_can_launch_early(&cuda->queue) && !is_capped;
+    cuda->queue.has_wgmma = card.major == 9 && cuda->queue.dependent_launch;
     if (cuda->owns_stream && cuda->queue.failure == cudaSuccess)
         hr_cuda_note(cuda, cudaStreamCreateWithFlags(&cuda->queue.stream, cudaStreamNonBlocking));
     const hr_status status = hr_cuda_status(cuda, "starting", error);

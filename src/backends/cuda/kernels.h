@@ -18,7 +18,7 @@ extern "C" {
 
 typedef struct hr_cuda_queue {
     cudaStream_t stream;
-    bool dependent_launch;
+    bool dependent_launch, has_wgmma;
     int processors;
     cudaError_t failure; /* the first; nothing is queued after it */
 } hr_cuda_queue;
@@ -103,6 +103,7 @@ typedef struct hr_cuda_product {
 } hr_cuda_product;
 void hr_cuda_queue_product(hr_cuda_queue *queue, const hr_cuda_product *product);
 void hr_cuda_queue_product_many(hr_cuda_queue *queue, const hr_cuda_product *product);
+void hr_cuda_queue_product_hopper(hr_cuda_queue *queue, const hr_cuda_product *product);
 /* Fills `rounded` from `values`, with its padding. */
 void hr_cuda_queue_round(hr_cuda_queue *queue, hr_cuda_rows rows, int tokens);
 

@@ -201,4 +201,20 @@ DEVICE void finish_fragment(const hr_cuda_product &p, const hr_cuda_term &term, 
         store_squares(term, row_tile, at, values);
 }
 
+/* Finishes a row of tiles for COUNT groups of 8 tokens, whose input scales are given for each lane of a quad. */
+template <int COUNT>
+DEVICE void finish_fragments(const hr_cuda_product &p, const hr_cuda_term &term, int row_tile, int first_token,
+                             const float (*sums)[4], const float2 (*scales)[4])
+{
+    const row_weights weights = load_row_weights(term, row_tile);
+    float operands[COUNT][4];
+    UNROLL
+    for (int g = 0; g < COUNT; g++)
+        load_operands(term, fragment_place(p, term, row_tile, first_token + 8 * g), operands[g]);
+    UNROLL
+    for (int g = 0; g < COUNT; g++)
+        finish_fragment(p, term, row_tile, fragment_place(p, term, row_tile, first_token + 8 * g), sums[g],
+                        scales[g][quad_lane()], weights, operands[g]);
+}
+
 #endif

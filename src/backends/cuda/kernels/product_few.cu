@@ -336,6 +336,8 @@ void hr_cuda_queue_product(hr_cuda_queue *queue, const hr_cuda_product *product)
         queue_few<2>(queue, p);
     else if (p.tokens <= FEW_TOKENS)
         queue_few<4>(queue, p);
+    else if (queue->has_wgmma)
+        hr_cuda_queue_product_hopper(queue, &p);
     else
         hr_cuda_queue_product_many(queue, &p);
 }

@@ -108,29 +108,20 @@ static __global__ void __launch_bounds__(256, 1) many_kernel(ARGUMENTS hr_cuda_p
     with_type(term.weight.type, [&](auto t) { sum_many(t, p, term.weight, row_tile, first_token, stages, totals); });
 
     __syncthreads();
-    float2 *scales = (float2 *)stages; /* [group, lane of a quad] */
+    float2(*scales)[4] = (float2(*)[4])stages; /* [group, lane of a quad] */
     for (int g = warp_id(); g < GROUPS; g += warps) {
         const float2 own = input_scales(p, first_token + 8 * g);
         if (quad_id() == 0)
-            scales[g * 4 + quad_lane()] = own;
+            scales[g][quad_lane()] = own;
     }
     __syncthreads();
     /* One copy of the code serves both rows of tiles: the second's sums move into the first's place. */
     ROLLED
     for (int r = 0; r < WARP_TILES && row_tile + r < term.weight.row_tiles; r++) {
-        const row_weights weights = load_row_weights(term, row_tile + r);
-        float operands[GROUPS][4];
+        finish_fragments<GROUPS>(p, term, row_tile + r, first_token, totals[0], scales);
         UNROLL
-        for (int g = 0; g < GROUPS; g++)
-            load_operands(term, fragment_place(p, term, row_tile + r, first_token + 8 * g), operands[g]);
-        UNROLL
-        for (int g = 0; g < GROUPS; g++) {
-            finish_fragment(p, term, row_tile + r, fragment_place(p, term, row_tile + r, first_token + 8 * g),
-                            totals[0][g], scales[g * 4 + quad_lane()], weights, operands[g]);
-            UNROLL
-            for (int j = 0; j < 4; j++)
-                totals[0][g][j] = totals[1][g][j];
-        }
+        for (int i = 0; i < GROUPS * 4; i++)
+            totals[0][i / 4][i % 4] = totals[1][i / 4][i % 4];
     }
 }
 
