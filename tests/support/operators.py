@@ -91,18 +91,25 @@ def relative_error(found, wanted):
 
 class Device(Handle):
     def __init__(self, name, stream=None):
+        self.is_host = name in ("cpu", "reference")
         options = DeviceOptions(name=name.encode(), threads=2, stream=stream)
         super().__init__(create("hr_device_open", options), "hr_device_close")
 
     def run(self, operator, args_type, weight=None, transposed=False, **args):
-        """Wraps each array as a buffer, so outputs are written in place."""
+        """Each array becomes a buffer, and outputs are written in place. The host's devices wrap them."""
+        copies = []
         with ExitStack() as stack:
             for name, value in list(args.items()):
                 if isinstance(value, Stored):
                     args[f"{name}_type"], value = value.type, value.data
                 if isinstance(value, np.ndarray):
                     assert value.flags.c_contiguous
-                    buffer = create("hr_buffer_wrap", self.handle, value, value.nbytes)
+                    if self.is_host:
+                        buffer = create("hr_buffer_wrap", self.handle, value, value.nbytes)
+                    else:
+                        buffer = create("hr_buffer_create", self.handle, value.nbytes)
+                        call("hr_buffer_write", buffer, 0, value, value.nbytes)
+                        copies.append((buffer, value))
                     args[name] = stack.enter_context(Handle(buffer, "hr_buffer_destroy")).handle
             if weight:
                 rows, columns = weight.values.shape[:: -1 if transposed else 1]
@@ -112,6 +119,8 @@ class Device(Handle):
                 args["weight"] = stack.enter_context(Handle(packed, "hr_weight_destroy")).handle
             call(operator, self.handle, args_type(**args))
             call("hr_device_wait", self.handle)
+            for buffer, value in copies:
+                call("hr_buffer_read", buffer, 0, value, value.nbytes)
 
     def product(self, operator, args_type, weight, x, precision="exact", **args):
         self.run(operator, args_type, weight, x=x, tokens=len(x), precision=PRECISIONS[precision], **args)
