@@ -1,6 +1,7 @@
 /* The tables of weight types, and views of matrices. */
 #include "formats/types.h"
 
+#include "base/file.h"
 #include "formats/blocks.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "model files are read in place, and are little-endian");
@@ -57,30 +58,60 @@ size_t hr_row_bytes(const hr_type_info *type, size_t columns)
     return hr_size_mul(hr_ceil_div(columns, type->block_values), type->block_bytes);
 }
 
-void hr_matrix_decode_row(const hr_matrix *matrix, size_t row, float *values)
+void hr_matrix_read_row(const hr_matrix *matrix, size_t row, size_t first, size_t columns, uint8_t *to)
 {
     const hr_type_info *type = matrix->type;
-    if (matrix->transposed) {
-        const uint8_t *first = matrix->data + row * type->block_bytes;
-        for (size_t column = 0; column < matrix->columns; column++)
-            type->decode(first + column * matrix->stride, values + column, 1);
-        return;
-    }
-    const uint8_t *blocks = matrix->data + row * matrix->stride;
-    const size_t whole = matrix->columns / type->block_values;
-    const size_t rest = matrix->columns % type->block_values;
+    if (matrix->make)
+        matrix->make(matrix->recipe, matrix->first_row + row, first, columns, to);
+    else if (!matrix->transposed)
+        memcpy(to, matrix->data + row * matrix->stride + hr_row_bytes(type, first), hr_row_bytes(type, columns));
+    else
+        for (size_t i = 0; i < columns; i++)
+            memcpy(to + i * type->block_bytes, matrix->data + (first + i) * matrix->stride + row * type->block_bytes,
+                   type->block_bytes);
+}
+
+void hr_matrix_release(const hr_matrix *matrix)
+{
+    const size_t lines = matrix->transposed ? matrix->columns : matrix->rows;
+    if (matrix->make && matrix->release)
+        matrix->release(matrix->recipe, matrix->first_row, matrix->rows);
+    else if (!matrix->make && matrix->mapped)
+        hr_mapping_release(matrix->data, (lines - 1) * matrix->stride + hr_matrix_bytes(matrix) / lines);
+}
+
+static void decode_columns(const hr_type_info *type, const uint8_t *blocks, size_t columns, float *values)
+{
+    const size_t whole = columns / type->block_values, rest = columns % type->block_values;
     type->decode(blocks, values, whole);
     if (rest > 0) {
         float padded[HR_K_BLOCK];
         type->decode(blocks + whole * type->block_bytes, padded, 1);
-        memcpy(values + matrix->columns - rest, padded, rest * sizeof *values);
+        memcpy(values + columns - rest, padded, rest * sizeof *values);
+    }
+}
+
+void hr_matrix_decode_row(const hr_matrix *matrix, size_t row, float *values)
+{
+    if (!matrix->make && !matrix->transposed) {
+        decode_columns(matrix->type, matrix->data + row * matrix->stride, matrix->columns, values);
+        return;
+    }
+    for (size_t first = 0; first < matrix->columns; first += HR_K_BLOCK) {
+        uint8_t stored[HR_K_BLOCK * sizeof(float)];
+        const size_t columns = hr_min(HR_K_BLOCK, matrix->columns - first);
+        hr_matrix_read_row(matrix, row, first, columns, stored);
+        decode_columns(matrix->type, stored, columns, values + first);
     }
 }
 
 hr_matrix hr_matrix_rows(const hr_matrix *matrix, size_t first, size_t count)
 {
     hr_matrix part = *matrix;
-    part.data += first * (matrix->transposed ? matrix->type->block_bytes : matrix->stride);
+    if (matrix->make)
+        part.first_row += first;
+    else
+        part.data += first * (matrix->transposed ? matrix->type->block_bytes : matrix->stride);
     part.rows = count;
     return part;
 }

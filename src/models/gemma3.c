@@ -82,13 +82,13 @@ static void add_layer(hr_loader *l, const gemma *m, size_t i)
     hr_plan_qkv(plan, qkv);
     hr_plan_attention(plan, (hr_attention_op){m->mixed, m->queries, qkv.cache, m->attention_scale});
     if (is_last)
-        hr_plan_select(plan, (hr_select_op){{m->residual, m->mixed}});
+        hr_plan_select(plan);
     hr_plan_matmul(plan, (hr_matmul_op){m->branch, m->mixed, hr_load_projection(l, &output, i, s->hidden, q_width)});
     add_norm_pair(l, m, &post_attention, i, &pre_ffn, i);
 
     const hr_projection g = hr_load_projection(l, &gate, i, s->ffn, s->hidden);
     const hr_projection u = hr_load_projection(l, &up, i, s->ffn, s->hidden);
-    hr_plan_gated_matmul(plan, (hr_gated_matmul_op){m->wide, m->normed, g.weight, u.weight, m->activation});
+    hr_plan_gated_matmul(plan, (hr_gated_matmul_op){m->wide, m->normed, g, u, m->activation});
     hr_plan_matmul(plan, (hr_matmul_op){m->branch, m->wide, hr_load_projection(l, &down, i, s->hidden, s->ffn)});
     add_norm_pair(l, m, &post_ffn, i, is_last ? &final_norm : &pre_attention, i + 1);
 }

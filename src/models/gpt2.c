@@ -77,7 +77,7 @@ static void add_layer(hr_loader *l, const gpt2 *m, size_t i)
                                   .rotation = HR_NONE, .cache = cache});
     hr_plan_attention(plan, (hr_attention_op){m->mixed, m->queries, cache, (float)(1 / divisor)});
     if (i + 1 == s->layers)
-        hr_plan_select(plan, (hr_select_op){{m->residual, m->mixed}});
+        hr_plan_select(plan);
     hr_plan_matmul(plan, (hr_matmul_op){m->residual, m->mixed, o, .accumulate = true});
 
     add_layer_norm(l, m, &ffn_norm, i);

@@ -51,14 +51,14 @@ static void add_layer(hr_loader *l, const llama *m, size_t i)
     hr_plan_qkv(plan, (hr_qkv_op){m->queries, m->normed, q, k, v, HR_NONE, HR_NONE, m->epsilon, m->rotation, cache});
     hr_plan_attention(plan, (hr_attention_op){m->mixed, m->queries, cache, (float)(1 / sqrt((double)s->head_size))});
     if (i + 1 == s->layers)
-        hr_plan_select(plan, (hr_select_op){{m->residual, m->mixed}});
+        hr_plan_select(plan);
     hr_plan_matmul(plan, (hr_matmul_op){m->residual, m->mixed, o, .accumulate = true});
 
     add_norm(l, m, &ffn_norm, i);
     const hr_projection g = hr_load_projection(l, &gate, i, s->ffn, s->hidden);
     const hr_projection u = hr_load_projection(l, &up, i, s->ffn, s->hidden);
     const hr_projection d = hr_load_projection(l, &down, i, s->hidden, s->ffn);
-    hr_plan_gated_matmul(plan, (hr_gated_matmul_op){m->wide, m->normed, g.weight, u.weight, m->activation});
+    hr_plan_gated_matmul(plan, (hr_gated_matmul_op){m->wide, m->normed, g, u, m->activation});
     hr_plan_matmul(plan, (hr_matmul_op){m->residual, m->wide, d, .accumulate = true});
 }
 

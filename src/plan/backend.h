@@ -65,6 +65,11 @@ typedef struct hr_run {
      * run writes or sees are read. Slots of a page that no query sees may hold anything, NaN too. No other run of
      * the step sees or writes a page that this one writes. */
     const int32_t *pages[HR_MAX_KV_GROUPS];
+    /* If the plan has states: the page of HR_STATE_GROUP with the state before the run, which is not read at position
+     * 0, and another page for the state after it, which no other run of the step names. */
+    int32_t state_from, state_to;
+    bool state_is_spare; /* after the step, nothing needs `state_from` */
+    size_t second_type;  /* if not 0, tokens from this position on have type 1, and not 0 */
 } hr_run;
 
 /* A ragged batch. Prefill and decode are both this. */
@@ -76,7 +81,7 @@ typedef struct hr_step {
     const int32_t *outputs; /* rising indices into `tokens`: those that need the head; there may be none */
     size_t output_count;
     /* On the host. With `logits` NULL the head argmax runs, and otherwise the unembed. */
-    float *logits; /* [output_count, vocabulary] */
+    float *logits; /* [output_count, output_width]; never NULL for a plan with no head, which leaves `best` alone */
     int32_t *best; /* [output_count]: the argmax, or HR_NO_INDEX if a logit is NaN or the largest is infinite */
     /* [output_count], or NULL. Only for a back end that samples, and with `logits` NULL: an index in `best` is then the
      * token drawn for the next position, or HR_ALL_FORBIDDEN. All the draws' adjustments lie in the one array. */
@@ -84,7 +89,8 @@ typedef struct hr_step {
     const hr_adjustment *adjustments;
     size_t adjustment_count;
     /* A hint: the next step will likely be this one a position on, with each output's choice as its token. A back end
-     * may start on it, and so write each run's next slot if that lies in the same page. */
+     * may start on it, and so write each run's next slot if that lies in the same page. With states, that
+     * needs each `state_from` to be spare: the next step is expected to swap the two pages, and so writes it. */
     bool continues;
 } hr_step;
 
@@ -122,7 +128,7 @@ struct hr_backend {
     hr_status (*program_create)(hr_device *device, const hr_plan *plan, const hr_program_options *options,
                                 hr_program **program, hr_error *error);
     void (*program_destroy)(hr_program *program);
-    /* Makes pages 0 to count - 1 of a group exist. Those that exist keep their contents. */
+    /* Makes pages 0 to count - 1 of a group exist, HR_STATE_GROUP too. Those that exist keep their contents. */
     hr_status (*program_reserve)(hr_program *program, size_t group, size_t count, hr_error *error);
     hr_status (*program_copy_page)(hr_program *program, size_t group, int32_t to, int32_t from, hr_error *error);
     /* Allocates nothing, and returns when the step's results are on the host. */

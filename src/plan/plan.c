@@ -65,6 +65,11 @@ int32_t hr_plan_cache(hr_plan *plan, size_t kv_heads, size_t head_size, size_t w
     return append(plan, &plan->caches, &plan->cache_count, &cache, sizeof cache);
 }
 
+int32_t hr_plan_state(hr_plan *plan, const hr_state *state)
+{
+    return append(plan, &plan->states, &plan->state_count, state, sizeof *state);
+}
+
 static void add_op(hr_plan *plan, hr_op op)
 {
     append(plan, &plan->ops, &plan->op_count, &op, sizeof op);
@@ -105,14 +110,29 @@ void hr_plan_attention(hr_plan *plan, hr_attention_op op)
     add_op(plan, (hr_op){.kind = HR_OP_ATTENTION, .attention = op});
 }
 
-void hr_plan_select(hr_plan *plan, hr_select_op op)
+void hr_plan_experts(hr_plan *plan, hr_experts_op op)
 {
-    add_op(plan, (hr_op){.kind = HR_OP_SELECT, .select = op});
+    add_op(plan, (hr_op){.kind = HR_OP_EXPERTS, .experts = op});
+}
+
+void hr_plan_delta(hr_plan *plan, hr_delta_op op)
+{
+    add_op(plan, (hr_op){.kind = HR_OP_DELTA, .delta = op});
+}
+
+void hr_plan_select(hr_plan *plan)
+{
+    add_op(plan, (hr_op){.kind = HR_OP_SELECT});
 }
 
 void hr_plan_head(hr_plan *plan, hr_head_op op)
 {
     add_op(plan, (hr_op){.kind = HR_OP_HEAD, .head = op});
+}
+
+void hr_plan_output(hr_plan *plan, hr_output_op op)
+{
+    add_op(plan, (hr_op){.kind = HR_OP_OUTPUT, .output = op});
 }
 
 void hr_plan_free(hr_plan *plan)
@@ -121,32 +141,56 @@ void hr_plan_free(hr_plan *plan)
     *plan = (hr_plan){0};
 }
 
-static bool op_multiplies(const hr_op *op, hr_matrix_id matrix)
+size_t hr_op_projections(const hr_op *op, const hr_projection **projections)
 {
     switch (op->kind) {
     case HR_OP_MATMUL:
-        return op->matmul.projection.weight == matrix;
+        projections[0] = &op->matmul.projection;
+        return 1;
     case HR_OP_GATED_MATMUL:
-        return op->gated_matmul.gate == matrix || op->gated_matmul.up == matrix;
+        projections[0] = &op->gated_matmul.gate;
+        projections[1] = &op->gated_matmul.up;
+        return 2;
     case HR_OP_QKV:
-        return op->qkv.q.weight == matrix || op->qkv.k.weight == matrix || op->qkv.v.weight == matrix;
-    case HR_OP_HEAD:
-        return op->head.weight == matrix;
+        projections[0] = &op->qkv.q;
+        projections[1] = &op->qkv.k;
+        projections[2] = &op->qkv.v;
+        return op->qkv.k.weight == HR_NONE ? 1 : 3;
     default:
-        return false;
+        return 0;
     }
+}
+
+static bool op_multiplies(const hr_plan *plan, const hr_op *op, hr_matrix_id matrix)
+{
+    if (op->kind == HR_OP_EXPERTS) {
+        const size_t count = plan->slot_widths[op->experts.scores];
+        return (size_t)(matrix - op->experts.gate.first) < count || (size_t)(matrix - op->experts.up.first) < count ||
+               (size_t)(matrix - op->experts.down.first) < count;
+    }
+    const hr_projection *projections[3];
+    for (size_t i = hr_op_projections(op, projections); i-- > 0;)
+        if (projections[i]->weight == matrix)
+            return true;
+    return op->kind == HR_OP_HEAD && op->head.weight == matrix;
 }
 
 bool hr_plan_multiplies(const hr_plan *plan, hr_matrix_id matrix)
 {
     for (size_t i = 0; i < plan->op_count; i++)
-        if (op_multiplies(&plan->ops[i], matrix))
+        if (op_multiplies(plan, &plan->ops[i], matrix))
             return true;
     return false;
 }
 
 size_t hr_plan_page_bytes(const hr_plan *plan, size_t group, hr_precision precision)
 {
+    if (group == HR_STATE_GROUP) {
+        size_t floats = 0;
+        for (size_t i = 0; i < plan->state_count; i++)
+            floats += hr_state_floats(&plan->states[i]);
+        return floats * sizeof(float);
+    }
     size_t key_values = 0;
     for (size_t i = 0; i < plan->cache_count; i++)
         if (plan->caches[i].group == group)

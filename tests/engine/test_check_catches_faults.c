@@ -251,7 +251,7 @@ static void selects_one_slot(hr_plan *plan, hr_op *op)
 {
     (void)plan;
     if (op->kind == HR_OP_SELECT)
-        op->select.slots[1] = HR_NONE;
+        op->select.count = 1;
 }
 
 static void leaves_logits_uncapped(hr_plan *plan, hr_op *op)

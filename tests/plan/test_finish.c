@@ -40,8 +40,8 @@ static hr_plan sound_plan(void)
     hr_plan_attention(&plan, (hr_attention_op){MIXED, QUERIES, cache, 1});
     hr_plan_matmul(&plan, (hr_matmul_op){BRANCH, MIXED, square});
     hr_plan_norm_pair(&plan, (hr_norm_pair_op){X, NORMED, BRANCH, ROW_VECTOR, ROW_VECTOR});
-    hr_plan_select(&plan, (hr_select_op){{X, NORMED}});
-    hr_plan_gated_matmul(&plan, (hr_gated_matmul_op){GATED, NORMED, UP, UP, HR_SILU});
+    hr_plan_select(&plan);
+    hr_plan_gated_matmul(&plan, (hr_gated_matmul_op){GATED, NORMED, {UP, HR_NONE}, {UP, HR_NONE}, HR_SILU});
     hr_plan_matmul(&plan, (hr_matmul_op){X, GATED, {DOWN, HR_NONE}, .accumulate = true});
     hr_plan_head(&plan, (hr_head_op){X, TABLE});
     return plan;
@@ -109,7 +109,6 @@ static void indices_must_exist(void **state)
     assert_refused(plan.ops[QKV].qkv.cache = 1, "no cache 1");
     assert_refused(plan.ops[ATTENTION].attention.cache = HR_NONE, "no cache -1");
     assert_refused(plan.ops[MATMUL].matmul.activation = (hr_activation)9, "no activation 9");
-    assert_refused(plan.ops[SELECT].select.slots[1] = 6, "no slot 6");
     assert_refused(plan.ops[HEAD].head.weight = 9, "no matrix 9");
 }
 
@@ -132,7 +131,7 @@ static void shapes_must_agree(void **state)
     assert_refused(plan.caches[0].kv_heads = 3, "do not divide");
     assert_refused(plan.caches[0].kv_heads = 0, "0 KV heads");
     assert_change_fails(plan.caches[0].head_size = HR_MAX_HEAD_SIZE + 1, HR_ERROR_UNSUPPORTED, "head size is 513");
-    assert_refused(plan.ops[GATED_MATMUL].gated_matmul.up = SQUARE, "the up matrix");
+    assert_refused(plan.ops[GATED_MATMUL].gated_matmul.up.weight = SQUARE, "the up matrix");
     assert_refused(plan.ops[ADD_DOWN].matmul.projection.weight = SQUARE, "number of columns is 8, where 12");
 }
 
@@ -146,8 +145,6 @@ static void the_order_must_make_sense(void **state)
     assert_refused(plan.ops[MATMUL].matmul.accumulate = true, "slot 4 is read before");
     assert_refused(plan.ops[QKV] = plan.ops[NORM], "cache 0 is read before");
     assert_refused(plan.ops[ATTENTION] = plan.ops[QKV], "cache 0 is written twice");
-    assert_refused(plan.ops[SELECT].select.slots[1] = HR_NONE, "(gated matmul): slot 1 is read before");
-    assert_refused(plan.ops[SELECT].select.slots[1] = X, "selected twice");
     assert_refused(plan.ops[SELECT] = plan.ops[NORM], "no select");
     assert_refused(plan.ops[GATED_MATMUL] = plan.ops[EMBED], "after the select");
     assert_refused(plan.ops[ADD_DOWN] = plan.ops[HEAD], "not the last");

@@ -160,11 +160,19 @@ static void pack_panel(const hr_matrix *panel, uint8_t *to)
     }
 }
 
-static void release(const hr_matrix *matrix)
+/* A made panel passes through the stack, some columns at a time. */
+static void pack_made_panel(const hr_matrix *panel, const hr_packed *packed, uint8_t *to)
 {
-    const size_t lines = matrix->transposed ? matrix->columns : matrix->rows;
-    if (matrix->mapped)
-        hr_mapping_release(matrix->data, (lines - 1) * matrix->stride + hr_matrix_bytes(matrix) / lines);
+    enum { COLUMNS = 1024 };
+    uint8_t made[HR_LANES][COLUMNS * sizeof(float)];
+    for (size_t first = 0; first < panel->columns; first += COLUMNS) {
+        const hr_matrix part = {panel->type, made[0], panel->rows, hr_min(COLUMNS, panel->columns - first),
+                                sizeof made[0]};
+        for (size_t row = 0; row < part.rows; row++)
+            hr_matrix_read_row(panel, row, first, part.columns, made[row]);
+        pack_panel(&part, to + first / (size_t)hr_layout_of(packed->type).values * HR_STRIP_PANELS *
+                                   hr_panel_block_bytes(packed->type));
+    }
 }
 
 static void pack_strips(const hr_matrix *matrix, const hr_packed *packed, size_t first, size_t end)
@@ -172,11 +180,15 @@ static void pack_strips(const hr_matrix *matrix, const hr_packed *packed, size_t
     const size_t end_row = hr_min(end * HR_STRIP_ROWS, matrix->rows);
     for (size_t row = first * HR_STRIP_ROWS; row < end_row; row += HR_LANES) {
         const hr_matrix panel = hr_matrix_rows(matrix, row, hr_min(HR_LANES, end_row - row));
-        pack_panel(&panel, packed->data + row / HR_STRIP_ROWS * packed->strip_bytes +
-                               row / HR_LANES % HR_STRIP_PANELS * hr_panel_block_bytes(packed->type));
+        uint8_t *to = packed->data + row / HR_STRIP_ROWS * packed->strip_bytes +
+                      row / HR_LANES % HR_STRIP_PANELS * hr_panel_block_bytes(packed->type);
+        if (panel.make)
+            pack_made_panel(&panel, packed, to);
+        else
+            pack_panel(&panel, to);
     }
     const hr_matrix done = hr_matrix_rows(matrix, first * HR_STRIP_ROWS, end_row - first * HR_STRIP_ROWS);
-    release(&done);
+    hr_matrix_release(&done);
 }
 
 /* Packs the strips that start in one stretch of the memory. */

@@ -47,9 +47,9 @@ hr_terms hr_cpu_terms_of(const hr_program *program, const hr_op *op, size_t toke
         break;
     case HR_OP_GATED_MATMUL:
         t.x = slots[op->gated_matmul.in];
-        t.terms[0] = project(program, (hr_projection){op->gated_matmul.gate, HR_NONE}, slots[op->gated_matmul.out]);
+        t.terms[0] = project(program, op->gated_matmul.gate, slots[op->gated_matmul.out]);
         t.terms[0].activation = op->gated_matmul.activation;
-        t.terms[0].factor = &program->packed[op->gated_matmul.up];
+        t.terms[0].factor = &program->packed[op->gated_matmul.up.weight];
         break;
     case HR_OP_QKV:
         t.x = slots[op->qkv.in];
@@ -200,9 +200,9 @@ static void finish_qkv(void *argument, size_t index, size_t thread)
 
 static void select_outputs(running *r)
 {
-    for (size_t i = 0; i < HR_COUNT(r->op->select.slots); i++) {
+    for (size_t i = 0; i < r->op->select.count; i++) {
         const hr_slot slot = r->op->select.slots[i];
-        for (size_t row = 0; slot != HR_NONE && row < r->step->output_count; row++)
+        for (size_t row = 0; row < r->step->output_count; row++)
             if ((size_t)r->step->outputs[row] != row)
                 memcpy(row_of(r->program, slot, row), row_of(r->program, slot, (size_t)r->step->outputs[row]),
                        width_of(r->program, slot) * sizeof(float));
@@ -265,6 +265,8 @@ static void run_op(running *r)
         break;
     case HR_OP_HEAD:
         head(r);
+        break;
+    default:
         break;
     }
 }

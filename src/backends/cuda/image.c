@@ -66,6 +66,8 @@ hr_status hr_cuda_write_image(hr_program *program, const hr_step *step, hr_step_
                              .adjusts = step->adjustment_count != 0};
     memset(program->host_image, 0, hr_cuda_image_bytes(step->token_count, 0));
     list_work(step, image.work, shape);
+    shape->is_decode = shape->alone_count == shape->tokens && shape->outputs == shape->tokens &&
+                       plan->ops[plan->op_count - 1].kind == HR_OP_HEAD;
     for (size_t i = 0; i < step->output_count; i++)
         image.outputs[i] = step->outputs[i];
     if (step->draws != NULL)
@@ -78,7 +80,7 @@ hr_status hr_cuda_write_image(hr_program *program, const hr_step *step, hr_step_
         for (size_t group = 0; group < plan->group_count; group++) {
             const size_t first = hr_window_start(plan->windows[group], run->position) / HR_PAGE_TOKENS;
             const size_t end = hr_ceil_div(run->position + run->count, HR_PAGE_TOKENS);
-            if (hr_cuda_image_bytes(step->token_count, pages + end - first) > program->image_bytes)
+            if (hr_cuda_image_bytes(step->token_count, pages + end - first + 2) > program->image_bytes)
                 return hr_fail(error, HR_ERROR_LIMIT, "a step sees too many KV pages; use a smaller batch");
             place.tables[group] = (int32_t)pages - (int32_t)first;
             for (size_t n = first; n < end; n++)
@@ -86,7 +88,14 @@ hr_status hr_cuda_write_image(hr_program *program, const hr_step *step, hr_step_
             if (place.alone && spans_for(end - first) > shape->spans[group])
                 shape->spans[group] = spans_for(end - first);
         }
+        if (plan->state_count != 0) {
+            uint8_t *const *states = program->pages[HR_STATE_GROUP].pages;
+            place.tables[HR_STATE_GROUP] = (int32_t)pages;
+            image.pages[pages++] = run->position != 0 ? states[run->state_from] : NULL;
+            image.pages[pages++] = states[run->state_to];
+        }
         for (size_t i = 0; i < run->count; i++, token++) {
+            place.type = run->second_type != 0 && run->position + i >= run->second_type;
             place.token = step->tokens[token];
             place.position = (int32_t)(run->position + i);
             place.ahead = (int32_t)(run->count - i);

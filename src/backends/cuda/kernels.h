@@ -43,6 +43,7 @@ typedef struct hr_cuda_matrix {
     int row_tiles, tiles;  /* tiles down and across */
     int segment, segments; /* tiles across in one segment of K, and the number of those */
     float lift;            /* undoes the power of two in a weight that is decoded at HR_FAST */
+    int expert_tiles;      /* rows of tiles from one expert's matrix to the next, if it is the first of several */
     bool gated;            /* a tile holds 8 rows of a gate, and then the same 8 of its up matrix */
 } hr_cuda_matrix;
 
@@ -60,6 +61,11 @@ typedef struct hr_cuda_pack {
 } hr_cuda_pack;
 void hr_cuda_queue_pack(hr_cuda_queue *queue, const hr_cuda_pack *pack);
 
+static inline size_t hr_cuda_squares_width(size_t width)
+{
+    return (width + HR_TILE_ROWS * HR_SQUARES_UNIT - 1) / (HR_TILE_ROWS * HR_SQUARES_UNIT) * HR_SQUARES_UNIT;
+}
+
 /* Rows of activations, in the forms that their readers need. Either may be NULL. */
 typedef struct hr_cuda_rows {
     float *values;     /* [tokens, width] */
@@ -75,27 +81,46 @@ typedef struct hr_cuda_vector {
 
 /* Products */
 
-/* out = activation(alpha * weight * x + bias) * factors, or out += that. A gated weight brings its own factors. */
+/* The first half of an RMS norm of a result, if there is a weight: its rounded form is multiplied by that, and the sum
+ * of the squares of each HR_TILE_ROWS values is kept. */
+typedef struct hr_cuda_half_norm {
+    const float *weight;
+    float *squares;
+} hr_cuda_half_norm;
+
+/* out = activation(alpha * weight * x + bias + addends) * factors, or out += that. A gated weight brings its own
+ * factors, and has no addends. */
 typedef struct hr_cuda_term {
     hr_cuda_matrix weight;
     float alpha;
     hr_cuda_vector bias;
+    const float *up_bias; /* of a gated weight, or NULL */
     hr_activation activation;
     bool accumulate;
-    const float *factors; /* [tokens, rows], or NULL */
+    const float *addends; /* [tokens, rows], or NULL */
+    const float *factors; /* [tokens, factor_width], or NULL. A width of 1 serves every row */
+    int factor_width;
     hr_cuda_rows out;
-    /* The first half of an RMS norm of `out`, or NULL: `out.rounded` is multiplied by this weight, and each tile's sum
-     * of squares goes to `squares`. */
-    const float *norm_weight;
-    float *squares;
+    hr_cuda_half_norm norm;
 } hr_cuda_term;
 
+/* Neighbouring rows of a product that go to one expert. A spare job has none. */
+typedef struct hr_cuda_job {
+    int32_t first, end, expert;
+} hr_cuda_job;
+
+enum { HR_MAX_TERMS = 4 };
+
 typedef struct hr_cuda_product {
-    hr_cuda_term terms[3];
+    hr_cuda_term terms[HR_MAX_TERMS];
     int count, tokens;
-    hr_cuda_rows x;    /* `rounded` for HR_FAST, and `values` alone for HR_EXACT */
-    bool is_unrounded; /* `rounded` is scratch, still to be filled from `values` */
-    /* The second half of that norm, or NULL: the sums are divided by the root mean square of x. */
+    /* For experts, whose "tokens" are the rows that a routing has sorted. */
+    const hr_cuda_job *jobs;
+    int job_count, job_tokens;
+    const int32_t *sources; /* for the first product after the routing, each row's row of x; otherwise NULL */
+    hr_cuda_rows x;         /* `rounded` for HR_FAST, and `values` alone for HR_EXACT */
+    bool is_unrounded;      /* `rounded` is scratch, still to be filled from `values` */
+    /* The second half of a norm, or NULL: the sums are divided by the root mean square of x. */
     const float *squares;
     float epsilon;
     unsigned long long *best; /* [tokens, HR_BEST_SLOTS], or NULL */
@@ -117,14 +142,42 @@ typedef struct hr_cuda_choice {
 } hr_cuda_choice;
 void hr_cuda_queue_choice(hr_cuda_queue *queue, const hr_cuda_choice *choice, int tokens);
 
+/* Experts */
+
+/* Each token's choice of experts, and the choices sorted by expert into the rows of the experts' products. */
+typedef struct hr_cuda_routing {
+    const float *scores, *scales; /* [tokens, experts], and [experts] or NULL */
+    int experts, used;
+    bool unnormalised;
+    float *shares;    /* [tokens, used] */
+    int32_t *rows;    /* likewise */
+    int32_t *sources; /* each row's token */
+    hr_cuda_job *jobs;
+    int job_count, job_tokens;
+} hr_cuda_routing;
+/* Sets `job_count` and `job_tokens`. There are never more jobs than rows. */
+void hr_cuda_size_jobs(const hr_cuda_queue *queue, hr_cuda_routing *routing, int tokens, bool exact);
+void hr_cuda_queue_routing(hr_cuda_queue *queue, const hr_cuda_routing *routing, int tokens);
+
+/* Adds up each token's rows of `results`, by their shares. */
+typedef struct hr_cuda_mixing {
+    hr_cuda_routing routing;
+    const float *results;
+    bool accumulate;
+    hr_cuda_rows out;
+    hr_cuda_half_norm norm;
+} hr_cuda_mixing;
+void hr_cuda_queue_mixing(hr_cuda_queue *queue, const hr_cuda_mixing *mixing, int tokens);
+
 /* Rows */
 
-/* post = rms(x) * w1 + bias + residual, and then pre = rms(post) * w2 if there is a w2. */
+/* post = (rms(x) * w1 + bias + residual) * scale, and then pre = rms(post) * w2 if there is a w2. */
 typedef struct hr_cuda_norm {
     const float *x, *residual, *bias; /* at most one of the last two */
     hr_cuda_vector w1, w2;
     hr_cuda_rows post, pre;
     float epsilon;
+    float scale; /* 0 for none */
     bool one_plus, centred;
     bool has_fixed_weights; /* no kernel writes them */
 } hr_cuda_norm;
@@ -148,13 +201,15 @@ void hr_cuda_queue_read(hr_cuda_queue *queue, void *memory, size_t bytes, bool f
 
 typedef struct hr_cuda_place {
     int32_t token, position;
-    int32_t tables[HR_MAX_KV_GROUPS]; /* page n of a group is the step's pages[tables[group] + n] */
-    int32_t alone;                    /* its run has no other token */
-    int32_t ahead;                    /* tokens of its run from here on */
+    /* Page n of a group is the step's pages[tables[group] + n]. The state's page 0 is read, and its page 1 written. */
+    int32_t tables[HR_STATE_GROUP + 1];
+    int32_t type;
+    int32_t alone; /* its run has no other token */
+    int32_t ahead; /* tokens of its run from here on */
 } hr_cuda_place;
 
 typedef struct hr_cuda_embed {
-    hr_cuda_matrix table, positions; /* the second may have no data */
+    hr_cuda_matrix tables[3]; /* by token, position and type; the last two may have no data */
     const hr_cuda_place *places;
     float scale;
     hr_cuda_rows out; /* always has `values` */
@@ -166,6 +221,7 @@ typedef struct hr_cuda_rotation {
     float *turns; /* [tokens, pairs, cosine and sine] */
     int pairs;    /* 0 for none */
     bool neighbours;
+    float scale;
 } hr_cuda_rotation;
 void hr_cuda_queue_turns(hr_cuda_queue *queue, hr_cuda_rotation rotation, const hr_cuda_place *places, int tokens);
 
@@ -182,9 +238,10 @@ typedef struct hr_cuda_draws {
 } hr_cuda_draws;
 void hr_cuda_queue_draws(hr_cuda_queue *queue, const hr_cuda_draws *draws, int rows, bool adjusts);
 
-/* Gives the host each token's choice at results[position % 2, token], and makes it the token of the next position. */
-void hr_cuda_queue_advance(hr_cuda_queue *queue, hr_cuda_place *places, const int32_t *chosen, int32_t *results,
-                           int tokens, bool feed);
+/* Gives the host each token's choice at results[position % 2, token], and makes it the token of the next position.
+ * With `pages`, each token's two pages of state then change places. */
+void hr_cuda_queue_advance(hr_cuda_queue *queue, hr_cuda_place *places, uint8_t **pages, const int32_t *chosen,
+                           int32_t *results, int tokens, bool feed);
 
 /* All that follows the products of a QKV operation. kernels/attention.cuh has the layout of a page. */
 typedef struct hr_cuda_attention {
@@ -196,13 +253,16 @@ typedef struct hr_cuda_attention {
     bool exact;
 
     float *queries;
-    const float *keys, *values;
+    const float *keys, *values;         /* NULL if an earlier operation stored them */
     const float *query_norm, *key_norm; /* or NULL */
+    bool norms_values;
     float epsilon;
     hr_cuda_rotation rotation;
     bool fused; /* a token that is alone in its run is normed, rotated and stored by its attention */
 
-    float scale;
+    float scale, soft_cap;
+    const float *sinks; /* or NULL */
+    bool bidirectional;
     hr_cuda_rows out;
     /* The tokens that are alone, and then the first of each 16 of the other runs. */
     const int32_t *work;
@@ -224,6 +284,28 @@ static inline size_t hr_cuda_kv_head_bytes(size_t size, bool exact)
 /* Norms and rotates Q in place, and stores K and V. */
 void hr_cuda_queue_store(hr_cuda_queue *queue, const hr_cuda_attention *attention, int tokens);
 void hr_cuda_queue_attention(hr_cuda_queue *queue, const hr_cuda_attention *attention, int tokens);
+
+/* A delta operation. kernels/delta.cu has the layout of its state. */
+typedef struct hr_cuda_delta {
+    const hr_cuda_place *places;
+    uint8_t *const *pages;
+    const int32_t *work; /* as attention has it */
+    size_t offset;       /* of this state in a page */
+    int key_heads, value_heads, key_size, value_size, taps, columns;
+    bool tiled;
+    const float *in, *gate, *alpha, *beta;
+    const float *filter, *rate, *alpha_bias, *norm;
+    float epsilon;
+    hr_cuda_rows out;
+} hr_cuda_delta;
+
+static inline size_t hr_cuda_state_bytes(const hr_state *state)
+{
+    const size_t history = (state->taps - 1) * hr_state_columns(state);
+    return (state->value_heads * HR_MAX_STATE_SIZE * HR_MAX_STATE_SIZE + (history + 31) / 32 * 32) * sizeof(float);
+}
+
+void hr_cuda_queue_delta(hr_cuda_queue *queue, const hr_cuda_delta *delta, int work_count);
 
 #ifdef __cplusplus
 }

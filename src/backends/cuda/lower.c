@@ -1,262 +1,187 @@
-/* Turning a plan's operations into commands: which forms of a slot are needed, and what is fused into a neighbour. */
-#include "backends/cuda/program.h"
-#include "backends/cuda/upload.h"
+/* Turning a plan's operations into commands, and what is fused into a neighbour on the way. */
+#include "backends/cuda/lowering.h"
 
 enum {
-    AS_VALUES = 1, /* a slot is read as f32 */
-    AS_INPUT = 2,  /* or by a product */
-    REPLACED = 4,  /* or written */
-    MOVED = 8,     /* or selected from */
-    COMMANDS_FOR_OP = 3,
+    COMMANDS_FOR_OP = 5,
     MOST_PARTIAL_FLOATS = 32 << 20,
     PARTIAL_TOKENS = 8, /* tokens at the end of the context whose spans can all have a block */
 };
 
-typedef struct lowering {
-    hr_program *program;
-    const hr_plan *plan;
-    hr_error *error;
-    hr_status status; /* the first failure; what follows it does no harm */
-
-    hr_cuda_upload *uploads;
-    size_t upload_count;
-    hr_cuda_upload **plain, **gated; /* for each matrix, and for each operation */
-    const float **vectors;
-    hr_cuda_rows *slots;
-    size_t *cache_offsets;
-    float *keys, *values, *factors, *squares;
-    float folded_epsilon;
-    const hr_op *folded_into; /* the product that ends the last norm that was folded */
-} lowering;
-
-static void *take_rows(lowering *l, size_t row_bytes)
+static hr_cuda_rows output_of(hr_lowering *l, const hr_op *op, hr_slot slot, int own_uses)
 {
-    void *rows = NULL;
-    if (l->status == HR_OK)
-        l->status = hr_cuda_program_alloc(l->program, &rows, hr_size_mul(l->program->options.batch, row_bytes),
-                                          "activations; a smaller batch needs less", l->error);
-    return rows;
+    l->slots[slot].is_half_normed = false;
+    return hr_cuda_slot_rows(l, slot, hr_cuda_later_uses(l, op, slot) | own_uses);
 }
 
-/* Slots */
-
-static int use_of(const hr_op *op, hr_slot slot)
+static float *values_of(hr_lowering *l, hr_slot slot)
 {
-    switch (op->kind) {
-    case HR_OP_EMBED:
-        return (op->embed.out == slot) * REPLACED;
-    case HR_OP_NORM:
-        return (op->norm.in == slot) * AS_VALUES | (op->norm.out == slot) * REPLACED;
-    case HR_OP_NORM_PAIR:
-        return (op->norm_pair.in == slot) * AS_VALUES | (op->norm_pair.out == slot) * REPLACED |
-               (op->norm_pair.residual == slot) * (AS_VALUES | REPLACED);
-    case HR_OP_MATMUL:
-        return (op->matmul.in == slot) * AS_INPUT |
-               (op->matmul.out == slot) * (REPLACED | op->matmul.accumulate * AS_VALUES);
-    case HR_OP_GATED_MATMUL:
-        return (op->gated_matmul.in == slot) * AS_INPUT | (op->gated_matmul.out == slot) * REPLACED;
-    case HR_OP_QKV:
-        return (op->qkv.in == slot) * AS_INPUT | (op->qkv.out == slot) * REPLACED;
-    case HR_OP_ATTENTION:
-        return (op->attention.in == slot) * AS_VALUES | (op->attention.out == slot) * REPLACED;
-    case HR_OP_SELECT:
-        return (op->select.slots[0] == slot || op->select.slots[1] == slot) * MOVED;
-    case HR_OP_HEAD:
-        return (op->head.in == slot) * AS_INPUT;
-    }
-    return 0;
+    return hr_cuda_slot_rows(l, slot, HR_AS_VALUES).values;
 }
 
-/* How the operations after `op` use what the slot then holds. */
-static int later_uses(const lowering *l, const hr_op *op, hr_slot slot)
-{
-    int uses = 0;
-    while (++op < l->plan->ops + l->plan->op_count && (uses & REPLACED) == 0)
-        uses |= use_of(op, slot);
-    return uses & ~REPLACED;
-}
-
-static hr_cuda_rows rows_for(lowering *l, hr_slot slot, int uses)
-{
-    const size_t width = l->plan->slot_widths[slot];
-    const bool rounded = (uses & AS_INPUT) != 0 && l->program->options.precision == HR_FAST;
-    const bool values = (uses & AS_VALUES) != 0 || ((uses & AS_INPUT) != 0 && !rounded);
-    hr_cuda_rows *all = &l->slots[slot];
-    if (values && all->values == NULL)
-        all->values = take_rows(l, width * sizeof(float));
-    if (rounded && all->rounded == NULL)
-        all->rounded = take_rows(l, hr_cuda_rounded_bytes(width));
-    return (hr_cuda_rows){values ? all->values : NULL, rounded ? all->rounded : NULL, (int)width};
-}
-
-static hr_cuda_rows output_of(lowering *l, const hr_op *op, hr_slot slot, int own_uses)
-{
-    return rows_for(l, slot, later_uses(l, op, slot) | own_uses);
-}
-
-/* Weights */
-
-static void want_matrix(lowering *l, hr_matrix_id id)
-{
-    if (id != HR_NONE && l->plain[id] == NULL) {
-        l->plain[id] = &l->uploads[l->upload_count++];
-        l->plain[id]->source = &l->plan->matrices[id];
-    }
-}
-
-static void want_matrices(lowering *l, const hr_op *op)
-{
-    if (op->kind == HR_OP_EMBED) {
-        want_matrix(l, op->embed.table);
-        want_matrix(l, op->embed.positions);
-    } else if (op->kind == HR_OP_MATMUL || op->kind == HR_OP_HEAD) {
-        want_matrix(l, op->kind == HR_OP_HEAD ? op->head.weight : op->matmul.projection.weight);
-    } else if (op->kind == HR_OP_QKV) {
-        const hr_matrix_id ids[] = {op->qkv.q.weight, op->qkv.k.weight, op->qkv.v.weight};
-        for (size_t i = 0; i < HR_COUNT(ids); i++) {
-            want_matrix(l, ids[i]);
-            l->plain[ids[i]]->other_rows =
-                l->plan->matrices[ids[(i + 1) % 3]].rows + l->plan->matrices[ids[(i + 2) % 3]].rows;
-        }
-    } else if (op->kind == HR_OP_GATED_MATMUL) {
-        const hr_matrix *gate = &l->plan->matrices[op->gated_matmul.gate];
-        const hr_matrix *up = &l->plan->matrices[op->gated_matmul.up];
-        if (gate->type == up->type && gate->transposed == up->transposed) {
-            l->uploads[l->upload_count] = (hr_cuda_upload){gate, up, up->rows};
-            l->gated[op - l->plan->ops] = &l->uploads[l->upload_count++];
-        } else {
-            want_matrix(l, op->gated_matmul.gate);
-            want_matrix(l, op->gated_matmul.up);
-        }
-    }
-}
-
-/* Copies small weights to the device, each after the last. */
-static const float *send_floats(lowering *l, const float *values, size_t count, float **next)
-{
-    hr_cuda *cuda = l->program->device->state;
-    hr_cuda_note(cuda,
-                 cudaMemcpyAsync(*next, values, count * sizeof(float), cudaMemcpyHostToDevice, cuda->queue.stream));
-    *next += count;
-    return *next - count;
-}
-
-static hr_status send_weights(lowering *l)
-{
-    const hr_plan *plan = l->plan;
-    hr_program *program = l->program;
-    for (size_t i = 0; i < plan->op_count; i++)
-        want_matrices(l, &plan->ops[i]);
-    hr_cuda_memory weights = {0};
-    const hr_status status =
-        hr_cuda_upload_all(program->device->state, l->uploads, l->upload_count, &weights, l->error);
-    HR_TRY(hr_cuda_program_adopt(program, weights, status == HR_OK ? l->error : NULL));
-    HR_TRY(status);
-
-    size_t floats = 0;
-    for (size_t i = 0; i < plan->vector_count; i++)
-        floats += plan->vectors[i].count;
-    for (size_t i = 0; i < plan->rotation_count; i++)
-        floats += plan->rotations[i].pairs;
-    float *next = NULL;
-    HR_TRY(hr_cuda_program_alloc(program, &next, floats * sizeof(float), "weights", l->error));
-    for (size_t i = 0; i < plan->vector_count; i++)
-        l->vectors[i] = send_floats(l, plan->vectors[i].values, plan->vectors[i].count, &next);
-    for (size_t i = 0; i < plan->rotation_count; i++) {
-        const hr_rotation *r = &plan->rotations[i];
-        program->rotations[i] =
-            (hr_cuda_rotation){send_floats(l, r->frequencies, r->pairs, &next),
-                               take_rows(l, 2 * r->pairs * sizeof(float)), (int)r->pairs, r->neighbours};
-    }
-    return l->status;
-}
-
-static hr_cuda_vector vector_of(const lowering *l, hr_vector_id id)
+static hr_cuda_vector vector_of(const hr_lowering *l, hr_vector_id id)
 {
     return (hr_cuda_vector){id != HR_NONE ? l->vectors[id] : NULL, HR_F32};
 }
 
-/* Commands */
-
-static hr_command *add(lowering *l, hr_command_kind kind)
+static hr_command *add(hr_lowering *l, hr_command_kind kind)
 {
     hr_command *command = &l->program->commands[l->program->command_count++];
-    command->kind = kind;
+    *command = (hr_command){.kind = kind, .pieces = 1};
     return command;
 }
 
-static hr_cuda_product *add_product(lowering *l, const hr_op *op, hr_slot in)
+/* Products */
+
+static hr_cuda_product *add_product(hr_lowering *l, hr_command_kind kind, hr_slot in)
 {
-    hr_cuda_product *product = &add(l, op->kind == HR_OP_HEAD ? HR_COMMAND_HEAD : HR_COMMAND_PRODUCT)->product;
-    *product = (hr_cuda_product){.x = rows_for(l, in, AS_INPUT), .skip = HR_NO_INDEX};
-    if (op == l->folded_into) {
-        product->squares = l->squares;
-        product->epsilon = l->folded_epsilon;
-    }
+    const hr_lowered_slot *slot = &l->slots[in];
+    hr_cuda_product *product = &add(l, kind)->product;
+    *product = (hr_cuda_product){.x = hr_cuda_slot_rows(l, in, HR_AS_INPUT), .skip = HR_NO_INDEX};
+    product->squares = slot->is_half_normed ? slot->squares : NULL;
+    product->epsilon = slot->epsilon;
     return product;
 }
 
-static hr_cuda_term *add_term(const lowering *l, hr_cuda_product *product, const hr_cuda_upload *weight,
-                              hr_vector_id bias, hr_cuda_rows out)
+static hr_cuda_product *product_for(hr_lowering *l, const hr_op *op, hr_slot in)
+{
+    if (hr_cuda_shares_launch(l->plan, op))
+        return &l->program->commands[l->program->command_count - 1].product;
+    return add_product(l, HR_COMMAND_PRODUCT, in);
+}
+
+static hr_cuda_term *add_term(hr_lowering *l, hr_cuda_product *product, hr_cuda_matrix weight, hr_projection projection,
+                              hr_cuda_rows out)
 {
     hr_cuda_term *term = &product->terms[product->count++];
-    *term = (hr_cuda_term){.weight = weight->packed, .alpha = 1, .bias = vector_of(l, bias), .out = out};
-    term->out.width = weight->packed.rows;
+    *term = (hr_cuda_term){.weight = weight, .alpha = 1, .bias = vector_of(l, projection.bias), .out = out};
+    term->addends = projection.addend.given ? values_of(l, projection.addend.slot) : NULL;
+    term->out.width = weight.rows;
     return term;
 }
 
-/* An RMS norm between a matmul and one product has no kernel: its weight goes to the first, its scale to the second. */
-static bool folds_norm(const lowering *l, const hr_op *op)
+/* An RMS norm that only products read has no kernel: its weight goes to the kernel before it, which writes `slot` from
+ * `in`, and its scale goes to its readers. */
+static hr_cuda_half_norm fold_norm(hr_lowering *l, const hr_op *op, hr_slot in, hr_slot slot, hr_cuda_rows *out)
 {
-    if (l->program->options.precision != HR_FAST || op + 2 >= l->plan->ops + l->plan->op_count ||
-        op[1].kind != HR_OP_NORM)
-        return false;
     const hr_norm_op *norm = &op[1].norm;
-    return norm->in == op->matmul.out && norm->out != op->matmul.in && !norm->centred && norm->bias == HR_NONE &&
-           (later_uses(l, op, op->matmul.out) & AS_INPUT) == 0 && op[2].kind != HR_OP_MATMUL &&
-           use_of(&op[2], norm->out) == AS_INPUT && later_uses(l, &op[2], norm->out) == 0 &&
-           l->plan->slot_widths[norm->out] == l->plan->slot_widths[l->plan->ops[l->plan->op_count - 1].head.in];
+    if (l->program->options.precision != HR_FAST || op[1].kind != HR_OP_NORM || norm->in != slot || norm->out == in ||
+        norm->centred || norm->accumulate || norm->bias != HR_NONE || out->rounded != NULL ||
+        l->plan->vectors[norm->weight].count != (size_t)out->width ||
+        hr_cuda_later_uses(l, &op[1], norm->out) != HR_AS_INPUT)
+        return (hr_cuda_half_norm){0};
+    hr_lowered_slot *normed = &l->slots[norm->out];
+    if (normed->squares == NULL)
+        normed->squares = hr_cuda_take_rows(l, hr_cuda_squares_width((size_t)out->width) * sizeof(float));
+    normed->is_half_normed = true;
+    normed->epsilon = norm->epsilon;
+    out->rounded = hr_cuda_slot_rows(l, norm->out, HR_AS_INPUT).rounded;
+    l->folded = &op[1];
+    return (hr_cuda_half_norm){l->vectors[norm->weight], normed->squares};
 }
 
-static void lower_matmul(lowering *l, const hr_op *op)
+static void lower_matmul(hr_lowering *l, const hr_op *op, const hr_op_weights *weights)
 {
     const hr_matmul_op *matmul = &op->matmul;
-    hr_cuda_term *term =
-        add_term(l, add_product(l, op, matmul->in), l->plain[matmul->projection.weight], matmul->projection.bias,
-                 output_of(l, op, matmul->out, matmul->accumulate * AS_VALUES));
+    hr_cuda_product *product = product_for(l, op, matmul->in);
+    hr_cuda_term *term = add_term(l, product, weights->of[0]->packed, matmul->projection,
+                                  output_of(l, op, matmul->out, matmul->accumulate * HR_AS_VALUES));
     term->activation = matmul->activation;
     term->accumulate = matmul->accumulate;
-    if (!folds_norm(l, op))
-        return;
-    if (l->squares == NULL) /* all folded norms have one width, so the padding stays zeros */
-        l->squares = take_rows(l, hr_round_up((size_t)term->weight.row_tiles, HR_SQUARES_UNIT) * sizeof(float));
-    term->out.rounded = rows_for(l, op[1].norm.out, AS_INPUT).rounded;
-    term->norm_weight = l->vectors[op[1].norm.weight];
-    term->squares = l->squares;
-    l->folded_epsilon = op[1].norm.epsilon;
-    l->folded_into = &op[2];
+    if (matmul->factor.given) {
+        const float *factors = values_of(l, matmul->factor.slot);
+        term->factors = factors != NULL ? factors + matmul->factor.column : NULL;
+        term->factor_width = (int)l->plan->slot_widths[matmul->factor.slot];
+    }
+    if (product->count == 1)
+        term->norm = fold_norm(l, op, matmul->in, matmul->out, &term->out);
 }
 
-static void lower_gated(lowering *l, const hr_op *op)
+/* A gate and an up matrix that cannot share their tiles take a launch each. */
+static void add_gated(hr_lowering *l, const hr_op *op, hr_cuda_product *product, const hr_gated_matmul_op *gated,
+                      const hr_cuda_matrix *weights, hr_cuda_rows out, float *factors)
+{
+    if (factors != NULL) {
+        hr_cuda_product *second =
+            add_product(l, op->kind == HR_OP_EXPERTS ? HR_COMMAND_EXPERTS : HR_COMMAND_PRODUCT, gated->in);
+        *second = *product;
+        add_term(l, product, weights[1], gated->up, (hr_cuda_rows){factors});
+        product = second;
+    }
+    hr_cuda_term *term = add_term(l, product, weights[0], gated->gate, out);
+    term->activation = gated->activation;
+    term->up_bias = vector_of(l, gated->up.bias).data;
+    term->factors = factors;
+    term->factor_width = weights[0].rows;
+}
+
+static void lower_gated(hr_lowering *l, const hr_op *op, const hr_op_weights *weights)
 {
     const hr_gated_matmul_op *gated = &op->gated_matmul;
-    const hr_cuda_upload *both = l->gated[op - l->plan->ops];
-    if (both == NULL) {
-        if (l->factors == NULL) {
-            size_t widest = 0;
-            for (size_t i = 0; i < l->plan->slot_count; i++)
-                widest = hr_max(widest, l->plan->slot_widths[i]);
-            l->factors = take_rows(l, widest * sizeof(float));
-        }
-        add_term(l, add_product(l, op, gated->in), l->plain[gated->up], HR_NONE, (hr_cuda_rows){l->factors});
-    }
-    hr_cuda_term *term = add_term(l, add_product(l, op, gated->in), both != NULL ? both : l->plain[gated->gate],
-                                  HR_NONE, output_of(l, op, gated->out, 0));
-    term->activation = gated->activation;
-    term->factors = both != NULL ? NULL : l->factors;
+    const bool apart = weights->of[1] != NULL;
+    const hr_cuda_matrix both[] = {weights->of[0]->packed, weights->of[apart]->packed};
+    hr_cuda_product *product = product_for(l, op, gated->in);
+    add_gated(l, op, product, gated, both, output_of(l, op, gated->out, 0), apart ? l->factors : NULL);
 }
 
-static hr_cuda_attention describe_cache(lowering *l, int32_t index, hr_slot queries)
+/* Experts */
+
+static hr_cuda_matrix first_expert(const hr_lowering *l, const hr_cuda_upload *stacked, size_t experts,
+                                   hr_expert_weights weights)
+{
+    hr_cuda_matrix matrix = stacked->packed;
+    matrix.expert_tiles = matrix.row_tiles / (int)experts;
+    matrix.rows = (int)l->plan->matrices[weights.first].rows;
+    matrix.row_tiles = (int)hr_ceil_div((size_t)matrix.rows, matrix.gated ? HR_TILE_ROWS / 2 : HR_TILE_ROWS);
+    return matrix;
+}
+
+/* Rows between the experts' products. A rounded row's padding must stay zeros, so each width has its own. */
+static hr_cuda_rows inner_rows(hr_lowering *l, size_t width)
+{
+    const size_t used = (size_t)l->routing.used;
+    if ((size_t)l->inner.width != width && l->program->options.precision == HR_FAST)
+        l->inner = (hr_cuda_rows){NULL, hr_cuda_take_rows(l, used * hr_cuda_rounded_bytes(width)), (int)width};
+    else if ((size_t)l->inner.width != width)
+        l->inner = (hr_cuda_rows){hr_cuda_take_rows(l, used * width * sizeof(float)), NULL, (int)width};
+    return l->inner;
+}
+
+static void lower_experts(hr_lowering *l, const hr_op *op, const hr_op_weights *weights)
+{
+    const hr_experts_op *e = &op->experts;
+    const size_t count = l->plan->slot_widths[e->scores];
+    hr_cuda_routing *routing = &add(l, HR_COMMAND_ROUTING)->routing;
+    *routing = l->routing;
+    routing->scores = values_of(l, e->scores);
+    routing->scales = vector_of(l, e->scales).data;
+    routing->experts = (int)count;
+    routing->used = (int)e->used;
+    routing->unnormalised = e->unnormalised;
+
+    const bool apart = weights->of[1] != NULL;
+    const hr_cuda_matrix both[] = {first_expert(l, weights->of[0], count, e->gate),
+                                   first_expert(l, weights->of[apart], count, e->up)};
+    const hr_cuda_rows inner = inner_rows(l, (size_t)both[0].rows);
+    const hr_gated_matmul_op gated = {
+        HR_NONE, e->in, {e->gate.first, e->gate.bias}, {e->up.first, e->up.bias}, e->activation};
+    hr_cuda_product *product = add_product(l, HR_COMMAND_EXPERTS, e->in);
+    product->sources = routing->sources;
+    add_gated(l, op, product, &gated, both, inner, apart ? l->factors : NULL);
+
+    product = &add(l, HR_COMMAND_EXPERTS)->product;
+    *product = (hr_cuda_product){.x = inner};
+    add_term(l, product, first_expert(l, weights->of[2], count, e->down), (hr_projection){e->down.first, e->down.bias},
+             (hr_cuda_rows){l->results});
+
+    hr_cuda_mixing *mixing = &add(l, HR_COMMAND_MIXING)->mixing;
+    *mixing =
+        (hr_cuda_mixing){*routing, l->results, e->accumulate, output_of(l, op, e->out, e->accumulate * HR_AS_VALUES)};
+    mixing->norm = fold_norm(l, op, HR_NONE, e->out, &mixing->out);
+}
+
+/* Attention and recurrence */
+
+static hr_cuda_attention describe_cache(hr_lowering *l, int32_t index, hr_slot queries)
 {
     const hr_cache *cache = &l->plan->caches[index];
     return (hr_cuda_attention){
@@ -267,35 +192,37 @@ static hr_cuda_attention describe_cache(lowering *l, int32_t index, hr_slot quer
         .kv_heads = (int)cache->kv_heads,
         .head_size = (int)cache->head_size,
         .exact = l->program->options.precision == HR_EXACT,
-        .queries = rows_for(l, queries, AS_VALUES).values,
+        .queries = hr_cuda_slot_rows(l, queries, HR_AS_VALUES).values,
     };
 }
 
-static void lower_qkv(lowering *l, const hr_op *op)
+static void lower_qkv(hr_lowering *l, const hr_op *op, const hr_op_weights *weights)
 {
     const hr_qkv_op *qkv = &op->qkv;
-    hr_cuda_product *product = add_product(l, op, qkv->in);
-    add_term(l, product, l->plain[qkv->q.weight], qkv->q.bias, rows_for(l, qkv->out, AS_VALUES));
-    add_term(l, product, l->plain[qkv->k.weight], qkv->k.bias, (hr_cuda_rows){l->keys});
-    add_term(l, product, l->plain[qkv->v.weight], qkv->v.bias, (hr_cuda_rows){l->values});
-
+    hr_cuda_product *product = add_product(l, HR_COMMAND_PRODUCT, qkv->in);
+    add_term(l, product, weights->of[0]->packed, qkv->q, hr_cuda_slot_rows(l, qkv->out, HR_AS_VALUES));
     hr_cuda_attention *store = &add(l, HR_COMMAND_STORE)->attention;
     *store = describe_cache(l, qkv->cache, qkv->out);
-    store->keys = l->keys;
-    store->values = l->values;
+    if (qkv->k.weight != HR_NONE) {
+        add_term(l, product, weights->of[1]->packed, qkv->k, (hr_cuda_rows){l->keys});
+        add_term(l, product, weights->of[2]->packed, qkv->v, (hr_cuda_rows){l->values});
+        store->keys = l->keys;
+        store->values = l->values;
+    }
+    store->norms_values = qkv->norms_values;
     store->query_norm = vector_of(l, qkv->q_norm).data;
     store->key_norm = vector_of(l, qkv->k_norm).data;
     store->epsilon = qkv->epsilon;
     if (qkv->rotation != HR_NONE)
         store->rotation = l->program->rotations[qkv->rotation];
     store->fused = !store->exact && op[1].kind == HR_OP_ATTENTION && op[1].attention.in == qkv->out &&
-                   op[1].attention.cache == qkv->cache && later_uses(l, &op[1], qkv->out) == 0;
-    const hr_cuda_rows out = output_of(l, op, qkv->out, AS_VALUES);
+                   op[1].attention.cache == qkv->cache && hr_cuda_later_uses(l, &op[1], qkv->out) == 0;
+    const hr_cuda_rows out = output_of(l, op, qkv->out, HR_AS_VALUES);
     if (out.rounded != NULL)
         add(l, HR_COMMAND_ROUND)->rows = out;
 }
 
-static void lower_attention(lowering *l, const hr_op *op)
+static void lower_attention(hr_lowering *l, const hr_op *op)
 {
     hr_program *program = l->program;
     hr_command *command = add(l, HR_COMMAND_ATTENTION);
@@ -303,6 +230,9 @@ static void lower_attention(lowering *l, const hr_op *op)
     hr_cuda_attention *a = &command->attention;
     *a = fused ? command[-1].attention : describe_cache(l, op->attention.cache, op->attention.in);
     a->scale = op->attention.scale;
+    a->soft_cap = op->attention.soft_cap;
+    a->sinks = op->attention.has_sinks ? l->vectors[op->attention.sinks] : NULL;
+    a->bidirectional = op->attention.bidirectional;
     a->out = output_of(l, op, op->attention.out, 0);
     const size_t span_floats = (size_t)a->heads * (hr_cuda_padded_head((size_t)a->head_size) + 2) * PARTIAL_TOKENS;
     const size_t floats = hr_size_mul(span_floats, hr_ceil_div(program->options.context, HR_PAGE_TOKENS));
@@ -310,67 +240,145 @@ static void lower_attention(lowering *l, const hr_op *op)
         program->partial_floats = hr_max(program->partial_floats, hr_min(floats, MOST_PARTIAL_FLOATS));
 }
 
-static void lower_op(lowering *l, const hr_op *op)
+static void lower_delta(hr_lowering *l, const hr_op *op)
 {
+    const hr_delta_op *delta = &op->delta;
+    const hr_state *state = &l->plan->states[delta->state];
+    hr_cuda_pages *pages = &l->program->pages[HR_STATE_GROUP];
+    add(l, HR_COMMAND_DELTA)->delta = (hr_cuda_delta){
+        .offset = pages->page_bytes,
+        .key_heads = (int)state->key_heads,
+        .value_heads = (int)state->value_heads,
+        .key_size = (int)state->key_size,
+        .value_size = (int)state->value_size,
+        .taps = (int)state->taps,
+        .columns = (int)hr_state_columns(state),
+        .tiled = state->tiled,
+        .in = values_of(l, delta->in),
+        .gate = values_of(l, delta->gate),
+        .alpha = values_of(l, delta->alpha),
+        .beta = values_of(l, delta->beta),
+        .filter = l->vectors[delta->filter],
+        .rate = l->vectors[delta->rate],
+        .alpha_bias = l->vectors[delta->alpha_bias],
+        .norm = l->vectors[delta->norm],
+        .epsilon = delta->epsilon,
+        .out = output_of(l, op, delta->out, 0),
+    };
+    pages->page_bytes += hr_cuda_state_bytes(state);
+}
+
+/* Rows */
+
+static hr_cuda_matrix table_of(const hr_lowering *l, hr_matrix_id id)
+{
+    return id != HR_NONE ? l->plain[id]->packed : (hr_cuda_matrix){0};
+}
+
+static void lower_embed(hr_lowering *l, const hr_op *op)
+{
+    const hr_embed_op *embed = &op->embed;
+    add(l, HR_COMMAND_EMBED)->embed = (hr_cuda_embed){
+        .tables = {table_of(l, embed->table), table_of(l, embed->positions),
+                   table_of(l, embed->has_types ? embed->types : HR_NONE)},
+        .scale = embed->scale,
+        .out = output_of(l, op, embed->out, HR_AS_VALUES),
+    };
+}
+
+/* The kernel takes each piece of a row as a row of its own, so it cannot round those. */
+static void lower_norm(hr_lowering *l, const hr_op *op)
+{
+    const hr_norm_op *norm = &op->norm;
+    const size_t piece = l->plan->vectors[norm->weight].count, pieces = l->plan->slot_widths[norm->out] / piece;
+    const hr_cuda_rows out = output_of(l, op, norm->out, norm->accumulate || pieces > 1 ? HR_AS_VALUES : 0);
+    hr_command *command = add(l, HR_COMMAND_NORM);
+    command->pieces = (int)pieces;
+    command->norm = (hr_cuda_norm){
+        .x = values_of(l, norm->in),
+        .residual = norm->accumulate ? out.values : NULL,
+        .w1 = vector_of(l, norm->weight),
+        .bias = vector_of(l, norm->bias).data,
+        .post = pieces > 1 ? (hr_cuda_rows){out.values, NULL, (int)piece} : out,
+        .epsilon = norm->epsilon,
+        .centred = norm->centred,
+        .has_fixed_weights = true,
+    };
+    if (pieces > 1 && out.rounded != NULL)
+        add(l, HR_COMMAND_ROUND)->rows = out;
+}
+
+static void lower_norm_pair(hr_lowering *l, const hr_op *op)
+{
+    const hr_norm_pair_op *pair = &op->norm_pair;
+    add(l, HR_COMMAND_NORM)->norm = (hr_cuda_norm){
+        .x = values_of(l, pair->in),
+        .residual = values_of(l, pair->residual),
+        .w1 = vector_of(l, pair->post_weight),
+        .w2 = vector_of(l, pair->pre_weight),
+        .post = output_of(l, op, pair->residual, HR_AS_VALUES),
+        .pre = output_of(l, op, pair->out, 0),
+        .epsilon = pair->epsilon,
+        .scale = pair->scale,
+        .has_fixed_weights = true,
+    };
+}
+
+static void lower_head(hr_lowering *l, const hr_head_op *head)
+{
+    hr_cuda_product *product = add_product(l, HR_COMMAND_HEAD, head->in);
+    add_term(l, product, table_of(l, head->weight), (hr_projection){head->weight, HR_NONE}, (hr_cuda_rows){0});
+    product->best = hr_cuda_take_rows(l, HR_BEST_SLOTS * sizeof(uint64_t));
+}
+
+static void lower_op(hr_lowering *l, const hr_op *op)
+{
+    const hr_op_weights *weights = &l->weights[op - l->plan->ops];
     switch (op->kind) {
     case HR_OP_EMBED:
-        add(l, HR_COMMAND_EMBED)->embed = (hr_cuda_embed){
-            .table = l->plain[op->embed.table]->packed,
-            .positions = op->embed.positions != HR_NONE ? l->plain[op->embed.positions]->packed : (hr_cuda_matrix){0},
-            .scale = op->embed.scale,
-            .out = output_of(l, op, op->embed.out, AS_VALUES),
-        };
+        lower_embed(l, op);
         break;
     case HR_OP_NORM:
-        if (l->folded_into != op + 1)
-            add(l, HR_COMMAND_NORM)->norm = (hr_cuda_norm){
-                .x = rows_for(l, op->norm.in, AS_VALUES).values,
-                .w1 = vector_of(l, op->norm.weight),
-                .bias = vector_of(l, op->norm.bias).data,
-                .post = output_of(l, op, op->norm.out, 0),
-                .epsilon = op->norm.epsilon,
-                .centred = op->norm.centred,
-                .has_fixed_weights = true,
-            };
+        if (op != l->folded)
+            lower_norm(l, op);
         break;
     case HR_OP_NORM_PAIR:
-        add(l, HR_COMMAND_NORM)->norm = (hr_cuda_norm){
-            .x = rows_for(l, op->norm_pair.in, AS_VALUES).values,
-            .residual = rows_for(l, op->norm_pair.residual, AS_VALUES).values,
-            .w1 = vector_of(l, op->norm_pair.post_weight),
-            .w2 = vector_of(l, op->norm_pair.pre_weight),
-            .post = output_of(l, op, op->norm_pair.residual, AS_VALUES),
-            .pre = output_of(l, op, op->norm_pair.out, 0),
-            .epsilon = op->norm_pair.epsilon,
-            .has_fixed_weights = true,
-        };
+        lower_norm_pair(l, op);
         break;
     case HR_OP_MATMUL:
-        lower_matmul(l, op);
+        lower_matmul(l, op, weights);
         break;
     case HR_OP_GATED_MATMUL:
-        lower_gated(l, op);
+        lower_gated(l, op, weights);
         break;
     case HR_OP_QKV:
-        lower_qkv(l, op);
+        lower_qkv(l, op, weights);
         break;
     case HR_OP_ATTENTION:
         lower_attention(l, op);
         break;
+    case HR_OP_EXPERTS:
+        lower_experts(l, op, weights);
+        break;
+    case HR_OP_DELTA:
+        lower_delta(l, op);
+        break;
     case HR_OP_SELECT:
-        for (size_t i = 0; i < HR_COUNT(op->select.slots) && op->select.slots[i] != HR_NONE; i++)
+        for (size_t i = 0; i < op->select.count; i++)
             add(l, HR_COMMAND_SELECT)->rows = output_of(l, op, op->select.slots[i], 0);
         break;
-    case HR_OP_HEAD: {
-        hr_cuda_product *product = add_product(l, op, op->head.in);
-        add_term(l, product, l->plain[op->head.weight], HR_NONE, (hr_cuda_rows){0});
-        product->best = take_rows(l, HR_BEST_SLOTS * sizeof(uint64_t));
+    case HR_OP_HEAD:
+        lower_head(l, &op->head);
         break;
-    }
+    case HR_OP_OUTPUT:
+        add(l, HR_COMMAND_OUTPUT)->rows = hr_cuda_slot_rows(l, op->output.in, HR_AS_VALUES);
+        break;
     }
 }
 
-static void place_caches(lowering *l)
+/* Working space */
+
+static void place_caches(hr_lowering *l)
 {
     size_t widest = 0;
     for (size_t i = 0; i < l->plan->cache_count; i++) {
@@ -381,32 +389,56 @@ static void place_caches(lowering *l)
             cache->kv_heads * hr_cuda_kv_head_bytes(cache->head_size, l->program->options.precision == HR_EXACT);
         widest = hr_max(widest, cache->kv_heads * cache->head_size);
     }
-    l->keys = take_rows(l, widest * sizeof(float));
-    l->values = take_rows(l, widest * sizeof(float));
+    l->keys = hr_cuda_take_rows(l, widest * sizeof(float));
+    l->values = hr_cuda_take_rows(l, widest * sizeof(float));
+}
+
+/* All layers share the rows of their routing, their experts' results and their up products. */
+static void place_experts(hr_lowering *l)
+{
+    size_t used = 0, results = 0, factors = 0;
+    for (const hr_op *op = l->plan->ops; op < l->plan->ops + l->plan->op_count; op++) {
+        const bool apart = l->weights[op - l->plan->ops].of[1] != NULL;
+        if (op->kind == HR_OP_GATED_MATMUL && apart)
+            factors = hr_max(factors, l->plan->slot_widths[op->gated_matmul.out]);
+        if (op->kind != HR_OP_EXPERTS)
+            continue;
+        used = hr_max(used, op->experts.used);
+        results = hr_max(results, op->experts.used * l->plan->slot_widths[op->experts.out]);
+        factors = hr_max(factors, apart * op->experts.used * l->plan->matrices[op->experts.up.first].rows);
+    }
+    l->routing = (hr_cuda_routing){.used = (int)used,
+                                   .shares = hr_cuda_take_rows(l, used * sizeof(float)),
+                                   .rows = hr_cuda_take_rows(l, used * sizeof(int32_t)),
+                                   .sources = hr_cuda_take_rows(l, used * sizeof(int32_t)),
+                                   .jobs = hr_cuda_take_rows(l, used * sizeof(hr_cuda_job))};
+    l->results = hr_cuda_take_rows(l, results * sizeof(float));
+    l->factors = hr_cuda_take_rows(l, factors * sizeof(float));
 }
 
 hr_status hr_cuda_lower(hr_program *program, hr_error *error)
 {
     const hr_plan *plan = program->plan;
     hr_arena *arena = &program->arena;
-    lowering l = {
+    hr_lowering l = {
         .program = program,
         .plan = plan,
         .error = error,
-        .uploads = hr_arena_alloc(arena, plan->matrix_count + plan->op_count, sizeof(hr_cuda_upload)),
+        .uploads = hr_arena_alloc(arena, 3 * plan->op_count, sizeof(hr_cuda_upload)),
         .plain = hr_arena_alloc(arena, plan->matrix_count, sizeof(hr_cuda_upload *)),
-        .gated = hr_arena_alloc(arena, plan->op_count, sizeof(hr_cuda_upload *)),
+        .weights = hr_arena_alloc(arena, plan->op_count, sizeof(hr_op_weights)),
         .vectors = hr_arena_alloc(arena, plan->vector_count, sizeof(float *)),
-        .slots = hr_arena_alloc(arena, plan->slot_count, sizeof(hr_cuda_rows)),
+        .slots = hr_arena_alloc(arena, plan->slot_count, sizeof(hr_lowered_slot)),
         .cache_offsets = hr_arena_alloc(arena, plan->cache_count, sizeof(size_t)),
     };
     program->commands = hr_arena_alloc(arena, plan->op_count * COMMANDS_FOR_OP, sizeof(hr_command));
     program->rotations = hr_arena_alloc(arena, plan->rotation_count, sizeof(hr_cuda_rotation));
-    if (l.uploads == NULL || l.plain == NULL || l.gated == NULL || l.vectors == NULL || l.slots == NULL ||
+    if (l.uploads == NULL || l.plain == NULL || l.weights == NULL || l.vectors == NULL || l.slots == NULL ||
         l.cache_offsets == NULL || program->commands == NULL || program->rotations == NULL)
         return hr_fail_memory(error);
-    HR_TRY(send_weights(&l));
+    HR_TRY(hr_cuda_send_weights(&l));
     place_caches(&l);
+    place_experts(&l);
     for (size_t i = 0; i < plan->op_count; i++)
         lower_op(&l, &plan->ops[i]);
     HR_TRY(l.status);

@@ -38,7 +38,7 @@ static hr_status prepare(hr_program *program, hr_error *error)
     hr_cuda *cuda = hr_cuda_enter(program->device);
     const hr_plan *plan = program->plan;
     const size_t batch = program->options.batch;
-    const size_t run_pages = hr_size_mul(plan->group_count, hr_ceil_div(program->options.context, HR_PAGE_TOKENS));
+    const size_t run_pages = hr_size_mul(plan->group_count, hr_ceil_div(program->options.context, HR_PAGE_TOKENS)) + 2;
     program->image_bytes = hr_cuda_image_bytes(batch, hr_min(hr_size_mul(batch, run_pages), MOST_IMAGE_PAGES));
     program->host_image = hr_pages_alloc(program->image_bytes, false);
     program->expected_image = hr_pages_alloc(program->image_bytes, false);
@@ -55,6 +55,7 @@ static hr_status prepare(hr_program *program, hr_error *error)
     HR_TRY(hr_cuda_program_alloc(program, &program->image, program->image_bytes, "page tables", error));
     for (size_t group = 0; group < plan->group_count; group++) /* with no room for a page, the model does not fit */
         HR_TRY(hr_cuda_program_reserve(program, group, 1, error));
+    HR_TRY(hr_cuda_program_reserve(program, HR_STATE_GROUP, plan->state_count != 0 ? 2 : 0, error));
     hr_cuda_note(cuda, cudaHostAlloc((void **)&program->results, 2 * batch * sizeof(int32_t), cudaHostAllocMapped));
     for (size_t i = 0; i < HR_COUNT(program->ended); i++)
         hr_cuda_note(cuda, cudaEventCreateWithFlags(&program->ended[i], cudaEventDisableTiming));
@@ -92,7 +93,7 @@ void hr_cuda_program_destroy(hr_program *program)
         if (program->ended[i] != NULL)
             cudaEventDestroy(program->ended[i]);
     cudaFreeHost(program->results);
-    for (size_t i = 0; i < HR_MAX_KV_GROUPS; i++)
+    for (size_t i = 0; i < HR_COUNT(program->pages); i++)
         free(program->pages[i].pages);
     hr_pages_free(program->host_image, program->image_bytes);
     hr_pages_free(program->expected_image, program->image_bytes);

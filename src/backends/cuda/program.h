@@ -1,7 +1,7 @@
 /* A plan made ready on a CUDA device.
  *
- * program.c takes its memory, lower.c turns its operations into commands, image.c describes a step to the device, and
- * step.c queues the commands. */
+ * program.c takes its memory, lowering.h turns its operations into commands, image.c describes a step to the device,
+ * and step.c queues the commands. */
 #ifndef HR_BACKENDS_CUDA_PROGRAM_H
 #define HR_BACKENDS_CUDA_PROGRAM_H
 
@@ -19,19 +19,28 @@ typedef enum hr_command_kind {
     HR_COMMAND_ROUND,
     HR_COMMAND_STORE,
     HR_COMMAND_ATTENTION,
+    HR_COMMAND_ROUTING,
+    HR_COMMAND_EXPERTS, /* a product over the rows of the last routing */
+    HR_COMMAND_MIXING,
+    HR_COMMAND_DELTA,
     HR_COMMAND_SELECT,
     HR_COMMAND_HEAD,
+    HR_COMMAND_OUTPUT,
 } hr_command_kind;
 
 /* A kernel's arguments, but for those that depend on the step. */
 typedef struct hr_command {
     hr_command_kind kind;
+    int pieces; /* the rows of a norm for each token */
     union {
         hr_cuda_embed embed;
         hr_cuda_norm norm;
         hr_cuda_product product;
         hr_cuda_rows rows;
         hr_cuda_attention attention;
+        hr_cuda_routing routing;
+        hr_cuda_mixing mixing;
+        hr_cuda_delta delta;
     };
 } hr_command;
 
@@ -40,6 +49,7 @@ typedef struct hr_step_shape {
     int tokens, outputs;
     int alone_count, block_count; /* as in hr_cuda_attention */
     int spans[HR_MAX_KV_GROUPS];  /* at least as many as any token that is alone sees */
+    int is_decode;                /* every token is alone, and has a next one chosen */
     int writes_logits, draws, adjusts;
 } hr_step_shape;
 
@@ -71,7 +81,7 @@ struct hr_program {
     hr_command *commands;
     size_t command_count;
     hr_cuda_rotation *rotations;
-    hr_cuda_pages pages[HR_MAX_KV_GROUPS];
+    hr_cuda_pages pages[HR_STATE_GROUP + 1];
 
     /* On the device. */
     float *partials, *logits, *maxima;

@@ -2,17 +2,13 @@
  *
  * A decode step is one graph, which ends by making each chosen token the next input. When the engine expects to go on,
  * that next step is queued before this one's tokens are read, so the device never waits for the host. If the engine
- * then asks for something else, the extra step has only written a slot past the end of each text. */
+ * then asks for something else, the extra step has only written a slot past the end of each text, and a spare
+ * page of its state. */
 #include "backends/cuda/program.h"
 
 enum {
     SHORT_SPANS = 4, /* up to here one block folds a head's spans sooner than a second kernel can start */
 };
-
-static bool is_decode(const hr_step_shape *shape)
-{
-    return shape->alone_count == shape->tokens && shape->outputs == shape->tokens;
-}
 
 static hr_cuda_attention place_attention(const hr_program *program, const hr_step_shape *shape, hr_cuda_attention a)
 {
@@ -61,7 +57,7 @@ static void queue_head(const hr_program *program, const hr_step_shape *shape, co
         else
             part.x.values += first * width;
         if (part.squares != NULL)
-            part.squares += first * hr_round_up(hr_ceil_div(width, HR_TILE_ROWS), HR_SQUARES_UNIT);
+            part.squares += first * hr_cuda_squares_width(width);
         hr_cuda_queue_product(queue, &part);
         hr_cuda_queue_choice(queue, &(hr_cuda_choice){part.best, program->chosen + first, .strict = true}, part.tokens);
         if (shape->writes_logits && cap > 0)
@@ -75,7 +71,17 @@ static void queue_head(const hr_program *program, const hr_step_shape *shape, co
         if (logits != NULL)
             copy_logits(program, logits, first, rows);
     }
-    hr_cuda_queue_advance(queue, image.places, program->chosen, program->results, shape->outputs, is_decode(shape));
+    hr_cuda_queue_advance(queue, image.places, plan->state_count != 0 ? image.pages : NULL, program->chosen,
+                          program->results, shape->outputs, shape->is_decode);
+}
+
+static void queue_experts(hr_cuda_queue *queue, const hr_cuda_routing *routing, int tokens, hr_cuda_product *product)
+{
+    product->tokens = tokens * routing->used;
+    product->jobs = routing->jobs;
+    product->job_count = routing->job_count;
+    product->job_tokens = routing->job_tokens;
+    hr_cuda_queue_product(queue, product);
 }
 
 static void queue_commands(const hr_program *program, const hr_step_shape *shape, float *logits)
@@ -83,6 +89,7 @@ static void queue_commands(const hr_program *program, const hr_step_shape *shape
     hr_cuda_queue *queue = &((hr_cuda *)program->device->state)->queue;
     const hr_step_image image = hr_cuda_image_at(program->image, (size_t)shape->tokens);
     int tokens = shape->tokens;
+    hr_cuda_routing routing = {0};
     for (size_t i = 0; i < program->plan->rotation_count; i++)
         if (program->rotations[i].pairs != 0)
             hr_cuda_queue_turns(queue, program->rotations[i], image.places, tokens);
@@ -94,7 +101,7 @@ static void queue_commands(const hr_program *program, const hr_step_shape *shape
             hr_cuda_queue_embed(queue, &command.embed, tokens);
             break;
         case HR_COMMAND_NORM:
-            hr_cuda_queue_norm(queue, &command.norm, tokens);
+            hr_cuda_queue_norm(queue, &command.norm, tokens * command.pieces);
             break;
         case HR_COMMAND_PRODUCT:
             command.product.tokens = tokens;
@@ -110,6 +117,29 @@ static void queue_commands(const hr_program *program, const hr_step_shape *shape
         case HR_COMMAND_ATTENTION:
             command.attention = place_attention(program, shape, command.attention);
             hr_cuda_queue_attention(queue, &command.attention, tokens);
+            break;
+        case HR_COMMAND_ROUTING:
+            routing = command.routing;
+            hr_cuda_size_jobs(queue, &routing, tokens, program->options.precision == HR_EXACT);
+            hr_cuda_queue_routing(queue, &routing, tokens);
+            break;
+        case HR_COMMAND_EXPERTS:
+            queue_experts(queue, &routing, tokens, &command.product);
+            break;
+        case HR_COMMAND_MIXING:
+            hr_cuda_queue_mixing(queue, &command.mixing, tokens);
+            break;
+        case HR_COMMAND_DELTA:
+            command.delta.places = image.places;
+            command.delta.pages = image.pages;
+            command.delta.work = image.work;
+            hr_cuda_queue_delta(queue, &command.delta, shape->alone_count + shape->block_count);
+            break;
+        case HR_COMMAND_OUTPUT:
+            hr_cuda_note(program->device->state,
+                         cudaMemcpyAsync(logits, command.rows.values,
+                                         (size_t)tokens * (size_t)command.rows.width * sizeof(float),
+                                         cudaMemcpyDeviceToHost, queue->stream));
             break;
         case HR_COMMAND_SELECT:
             tokens = shape->outputs;
@@ -155,7 +185,7 @@ static void queue_step(hr_program *program, const hr_step_shape *shape, float *l
 {
     hr_cuda *cuda = program->device->state;
     program->steps++;
-    if (is_decode(shape) && (logits == NULL || shape->outputs <= HR_HEAD_ROWS)) {
+    if (shape->is_decode && (logits == NULL || shape->outputs <= HR_HEAD_ROWS)) {
         cudaGraphExec_t graph = find_graph(program, shape);
         if (cuda->queue.failure == cudaSuccess)
             hr_cuda_note(cuda, cudaGraphLaunch(graph, cuda->queue.stream));
@@ -170,11 +200,13 @@ static void queue_step(hr_program *program, const hr_step_shape *shape, float *l
 /* Whether the next step will be this one a position on, with the same pages. */
 static bool can_run_ahead(const hr_program *program, const hr_step *step, const hr_step_shape *shape)
 {
-    if (!step->continues || !is_decode(shape) || step->logits != NULL || shape->adjusts)
+    if (!step->continues || !shape->is_decode || step->logits != NULL || shape->adjusts)
         return false;
     for (const hr_run *run = step->runs; run < step->runs + step->run_count; run++) {
         const size_t next = run->position + 1;
         if (next % HR_PAGE_TOKENS == 0 || next >= program->options.context)
+            return false;
+        if (program->plan->state_count != 0 && (!run->state_is_spare || run->position == 0))
             return false;
         for (size_t group = 0; group < program->plan->group_count; group++) {
             const size_t start = hr_window_start(program->plan->windows[group], next);
@@ -183,6 +215,24 @@ static bool can_run_ahead(const hr_program *program, const hr_step *step, const 
         }
     }
     return true;
+}
+
+/* Does on the host what the end of a decode step does to its image on the device. */
+static void expect_next(hr_program *program, const hr_step *step, const hr_step_shape *shape, size_t bytes)
+{
+    const hr_step_image next =
+        hr_cuda_image_at(memcpy(program->expected_image, program->host_image, bytes), step->token_count);
+    for (size_t i = 0; i < step->token_count; i++) {
+        next.places[i].token = step->best[i];
+        next.places[i].position++;
+        if (program->plan->state_count != 0) {
+            uint8_t **state = next.pages + next.places[i].tables[HR_STATE_GROUP], *from = state[0];
+            state[0] = state[1];
+            state[1] = from;
+        }
+    }
+    program->expected_bytes = bytes;
+    program->expected_shape = *shape;
 }
 
 hr_status hr_cuda_program_step(hr_program *program, const hr_step *step, hr_error *error)
@@ -207,16 +257,10 @@ hr_status hr_cuda_program_step(hr_program *program, const hr_step *step, hr_erro
     hr_cuda_note(cuda, cudaEventSynchronize(ended));
     HR_TRY(hr_cuda_status(cuda, "running a step", error));
 
-    for (size_t i = 0; i < step->output_count; i++)
-        step->best[i] = program->results[(is_decode(&shape) ? step->runs[i].position % 2 : 0) * step->output_count + i];
-    if (ahead) {
-        hr_cuda_place *places = memcpy(program->expected_image, program->host_image, bytes);
-        for (size_t i = 0; i < step->token_count; i++) {
-            places[i].token = step->best[i];
-            places[i].position++;
-        }
-        program->expected_bytes = bytes;
-        program->expected_shape = shape;
-    }
+    const bool has_head = program->plan->ops[program->plan->op_count - 1].kind == HR_OP_HEAD;
+    for (size_t i = 0; has_head && i < step->output_count; i++)
+        step->best[i] = program->results[(shape.is_decode ? step->runs[i].position % 2 : 0) * step->output_count + i];
+    if (ahead)
+        expect_next(program, step, &shape, bytes);
     return HR_OK;
 }

@@ -4,7 +4,6 @@
 
 #include <stdlib.h>
 
-#include "base/file.h"
 #include "base/pool.h"
 
 enum {
@@ -36,8 +35,12 @@ static void gather_task(void *argument, size_t index, size_t thread)
 {
     (void)thread;
     const gather *g = argument;
-    for (size_t line = index * g->task_lines; line < hr_min(g->lines, (index + 1) * g->task_lines); line++)
-        memcpy(g->to + line * g->line_bytes, g->rows.data + line * g->rows.stride, g->line_bytes);
+    for (size_t line = index * g->task_lines; line < hr_min(g->lines, (index + 1) * g->task_lines); line++) {
+        if (g->rows.transposed)
+            memcpy(g->to + line * g->line_bytes, g->rows.data + line * g->rows.stride, g->line_bytes);
+        else
+            hr_matrix_read_row(&g->rows, line, 0, g->rows.columns, g->to + line * g->line_bytes);
+    }
 }
 
 /* Gives the bytes written, and fills the steps of `pack`. */
@@ -49,8 +52,7 @@ static size_t gather_rows(const uploader *u, const hr_matrix *matrix, hr_cuda_pa
     g.line_bytes = hr_matrix_bytes(&g.rows) / g.lines;
     g.task_lines = hr_ceil_div(TASK_BYTES, g.line_bytes);
     hr_pool_run(u->pool, gather_task, &g, hr_ceil_div(g.lines, g.task_lines));
-    if (matrix->mapped)
-        hr_mapping_release(g.rows.data, (g.lines - 1) * g.rows.stride + g.line_bytes);
+    hr_matrix_release(&g.rows);
     pack->row_step = matrix->transposed ? value_bytes : g.line_bytes;
     pack->column_step = matrix->transposed ? g.line_bytes : value_bytes;
     return g.lines * g.line_bytes;
@@ -121,7 +123,7 @@ hr_status hr_cuda_upload_all(hr_cuda *cuda, hr_cuda_upload *uploads, size_t coun
             return hr_fail(error, HR_ERROR_LIMIT, "a weight is %zu x %zu, and on CUDA each may be at most %d",
                            source->rows, source->columns, MOST_COLUMNS);
         upload->packed = hr_cuda_matrix_describe(source->type->type, source->rows, source->columns, upload->up != NULL,
-                                                 source->rows + upload->other_rows);
+                                                 upload->launch_rows);
         bytes += hr_round_up(hr_cuda_matrix_bytes(&upload->packed), ALIGNMENT);
         widest = hr_max(widest, tile_row_bytes(upload));
     }

@@ -7,7 +7,7 @@
 typedef struct hr_cuda_upload {
     const hr_matrix *source;
     const hr_matrix *up;   /* of the same type and shape, for a gated matrix; otherwise NULL */
-    size_t other_rows;     /* of the matrices that share its launch */
+    size_t launch_rows;    /* of all the matrices in its launch */
     hr_cuda_matrix packed; /* written by hr_cuda_upload_all */
 } hr_cuda_upload;
 

@@ -197,8 +197,8 @@ static void project(program *p, hr_projection projection, hr_slot in, hr_activat
 
 static void gated_matmul(program *p, const hr_gated_matmul_op *op)
 {
-    project(p, (hr_projection){op->gate, HR_NONE}, op->in, op->activation, REPLACE, p->slots[op->out]);
-    project(p, (hr_projection){op->up, HR_NONE}, op->in, HR_IDENTITY, MULTIPLY, p->slots[op->out]);
+    project(p, op->gate, op->in, op->activation, REPLACE, p->slots[op->out]);
+    project(p, op->up, op->in, HR_IDENTITY, MULTIPLY, p->slots[op->out]);
 }
 
 static void rotate(const hr_rotation *rotation, size_t position, float *head)
@@ -305,7 +305,7 @@ static void attention(program *p, const hr_attention_op *op)
 
 static void select_outputs(program *p, const hr_select_op *op, const hr_step *step)
 {
-    for (size_t i = 0; i < HR_COUNT(op->slots) && op->slots[i] != HR_NONE; i++)
+    for (size_t i = 0; i < op->count; i++)
         for (size_t t = 0; t < step->output_count; t++)
             memmove(slot_row(p, op->slots[i], t), slot_row(p, op->slots[i], (size_t)step->outputs[t]),
                     p->plan->slot_widths[op->slots[i]] * sizeof(float));
@@ -359,6 +359,8 @@ static void run_op(program *p, const hr_op *op, const hr_step *step)
         break;
     case HR_OP_HEAD:
         head(p, &op->head, step);
+        break;
+    default:
         break;
     }
 }

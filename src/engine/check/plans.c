@@ -56,11 +56,6 @@ static hr_slot add_input(hr_check *c, size_t width, float mean, float scale)
     return out;
 }
 
-static void add_select(hr_check *c, hr_slot first, hr_slot second)
-{
-    hr_plan_select(&c->plan, (hr_select_op){{first, second}});
-}
-
 static void add_head(hr_check *c, hr_slot in)
 {
     hr_plan_head(&c->plan, (hr_head_op){in, add_matrix(c, f32(), VOCABULARY, in), 0});
@@ -68,7 +63,7 @@ static void add_head(hr_check *c, hr_slot in)
 
 static void observe(hr_check *c, hr_slot slot, const hr_check_script *script)
 {
-    add_select(c, slot, HR_NONE);
+    hr_plan_select(&c->plan);
     add_head(c, slot);
     hr_check_plan(c, script);
 }
@@ -143,8 +138,8 @@ static hr_slot add_gated(hr_check *c, hr_slot in, const hr_type_info *gate, cons
                          hr_activation activation)
 {
     hr_gated_matmul_op op = {.out = add_slot(c, rows), .in = in, .activation = activation};
-    op.gate = add_matrix(c, gate, rows, in);
-    op.up = add_matrix(c, up, rows, in);
+    op.gate = (hr_projection){add_matrix(c, gate, rows, in), HR_NONE};
+    op.up = (hr_projection){add_matrix(c, up, rows, in), HR_NONE};
     hr_plan_gated_matmul(&c->plan, op);
     return op.out;
 }
@@ -280,7 +275,7 @@ static void check_tied_head(hr_check *c, const hr_type_info *type, size_t rows, 
     const hr_slot x = add_slot(c, width);
     const hr_matrix_id table = add_matrix(c, type, rows, x);
     hr_plan_embed(&c->plan, (hr_embed_op){x, table, HR_NONE, 2});
-    add_select(c, x, HR_NONE);
+    hr_plan_select(&c->plan);
     hr_plan_head(&c->plan, (hr_head_op){x, table, 0});
     hr_check_plan(c, &(hr_check_script){.lengths = {14, 3}, .products = 2});
 }
@@ -294,7 +289,7 @@ static void check_own_head(hr_check *c, const hr_type_info *type, float cap, flo
     hr_check_copy_row(&matrix, VOCABULARY - 1, 2);
     if (special != 0)
         hr_check_set_weight(&matrix, VOCABULARY - 3, 1, special);
-    add_select(c, x, HR_NONE);
+    hr_plan_select(&c->plan);
     hr_plan_head(&c->plan, (hr_head_op){x, hr_plan_matrix(&c->plan, &matrix), cap});
     /* A small cap leaves only the logits near 0, whose errors are large beside it. */
     hr_check_script script = short_script;
@@ -325,7 +320,7 @@ static void check_model(hr_check *c, size_t width, bool pairs)
         const attention_shape a = {4, i == 0 ? 1 : 2, 8, i == 2 ? 0 : 20, 4, .head_norms = pairs, .mixed_types = true};
         const hr_type_info *type = hr_check_any_type(c);
         if (i == BRANCHES - 1)
-            add_select(c, x, residual);
+            hr_plan_select(&c->plan);
         const hr_slot inner = i % 2 ? add_gated(c, x, type, type, 48, HR_SILU) : add_attention(c, x, &a);
         if (pairs) {
             x = add_norm_pair(c, residual, add_matmul(c, inner, hr_check_any_type(c), width, HR_IDENTITY));

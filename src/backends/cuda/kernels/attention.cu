@@ -8,7 +8,7 @@ template <int SIZE> static __global__ void store_kernel(ARGUMENTS hr_cuda_attent
 {
     begin_kernel();
     const int token = blockIdx.x, head = blockIdx.y * WARPS + warp_id();
-    if (head >= a.heads + a.kv_heads || (a.fused && a.places[token].alone))
+    if (head >= a.heads + (a.keys != NULL ? a.kv_heads : 0) || (a.fused && a.places[token].alone))
         return;
     const head_pairs<SIZE> pairs(a, head < a.heads ? a.query_norm : a.key_norm);
     if (head >= a.heads) {
@@ -56,10 +56,11 @@ template <int SIZE> static __global__ void __launch_bounds__(32 * WARPS) run_ker
     for (int i = 0; i < SIZE / 16; i++)
         queries[i / 2][i % 2] = load_query(a, token + rows[i % 2], head, i / 2);
 
-    folded folds[2];
+    const int last[2] = {last_seen(a, token + rows[0]), last_seen(a, token + rows[1])};
+    const int last_page = last_seen(a, token + tokens - 1) / HR_PAGE_TOKENS;
+    folded folds[2] = {start_fold(a, head), start_fold(a, head)};
     float totals[VALUE_TILES][4] = {};
-    for (int page = first_seen(a, position) / HR_PAGE_TOKENS; page <= (position + tokens - 1) / HR_PAGE_TOKENS;
-         page++) {
+    for (int page = first_seen(a, position) / HR_PAGE_TOKENS; page <= last_page; page++) {
         const uint8_t *kv = find_head<SIZE>(a, token, page, head / (a.heads / a.kv_heads));
         for (int at = threadIdx.x * 128; at < 4 * HR_PAGE_TOKENS * SIZE; at += blockDim.x * 128)
             prefetch_l1(kv + at);
@@ -71,9 +72,9 @@ template <int SIZE> static __global__ void __launch_bounds__(32 * WARPS) run_ker
                 add_scores(scores[t], queries[chunk][0], queries[chunk][1], load_keys<SIZE>(kv, t, chunk));
         }
         const int start = page * HR_PAGE_TOKENS;
-        const span_weights span = weigh<2>(
-            scores, a.scale, {first_seen(a, position + rows[0]) - start, first_seen(a, position + rows[1]) - start},
-            {position + rows[0] - start, position + rows[1] - start});
+        const span_weights span =
+            weigh<2>(scores, a, {first_seen(a, position + rows[0]) - start, first_seen(a, position + rows[1]) - start},
+                     {last[0] - start, last[1] - start});
         folds[0].open_span(span.maximum[0], span.sum[0]);
         folds[1].open_span(span.maximum[1], span.sum[1]);
         UNROLL
@@ -101,11 +102,13 @@ template <int SIZE> static __global__ void exact_kernel(ARGUMENTS hr_cuda_attent
     begin_kernel();
     const int token = blockIdx.x, head = blockIdx.y, position = a.places[token].position, size = a.head_size;
     const float *query = a.queries + ((size_t)token * a.heads + head) * size;
-    float maximum = -FLT_MAX, sum = 0, totals[SIZE / 32] = {};
-    for (int page = first_seen(a, position) / HR_PAGE_TOKENS; page <= position / HR_PAGE_TOKENS; page++) {
+    const int end = last_seen(a, token);
+    float maximum = a.sinks != NULL ? fmaxf(a.sinks[head], -FLT_MAX) : -FLT_MAX, sum = a.sinks != NULL,
+          totals[SIZE / 32] = {};
+    for (int page = first_seen(a, position) / HR_PAGE_TOKENS; page <= end / HR_PAGE_TOKENS; page++) {
         const float *kv = (const float *)find_head<SIZE>(a, token, page, head / (a.heads / a.kv_heads));
         const int first = max(first_seen(a, position) - page * HR_PAGE_TOKENS, 0);
-        const int last = min(position - page * HR_PAGE_TOKENS, HR_PAGE_TOKENS - 1);
+        const int last = min(end - page * HR_PAGE_TOKENS, HR_PAGE_TOKENS - 1);
         float weights[2];
         UNROLL
         for (int i = 0; i < 2; i++) {
@@ -113,7 +116,8 @@ template <int SIZE> static __global__ void exact_kernel(ARGUMENTS hr_cuda_attent
             float score = 0;
             for (int d = 0; d < size && slot >= first && slot <= last; d++)
                 score = fmaf(query[d], kv[slot * size + d], score);
-            weights[i] = slot >= first && slot <= last ? score * a.scale : -INFINITY;
+            score = a.soft_cap > 0 ? a.soft_cap * tanhf(score * a.scale / a.soft_cap) : score * a.scale;
+            weights[i] = slot >= first && slot <= last ? score : -INFINITY;
         }
         const float larger = fmaxf(maximum, lanes_max(fmaxf(weights[0], weights[1]))), keep = expf(maximum - larger);
         maximum = larger;

@@ -15,6 +15,7 @@
 #include "backends/cuda/kernels/common.cuh"
 
 enum { KEY_TILES = HR_PAGE_TOKENS / 8 };
+constexpr float LOG2_E = 1.44269504F;
 
 template <int SIZE> struct head_size {
 };
@@ -37,6 +38,22 @@ template <typename Function> static void with_head_size(int size, Function funct
 DEVICE int first_seen(const hr_cuda_attention &a, int position)
 {
     return a.window != 0 ? max(position - a.window + 1, 0) : 0;
+}
+
+DEVICE int last_seen(const hr_cuda_attention &a, int token)
+{
+    return a.places[token].position + (a.bidirectional ? a.places[token].ahead - 1 : 0);
+}
+
+/* One over the root mean square of a head whose pairs a warp holds. */
+template <int ITEMS> DEVICE float head_factor(const hr_cuda_attention &a, const float2 (&own)[ITEMS])
+{
+    float squares = 0;
+    UNROLL
+    for (int i = 0; i < ITEMS; i++)
+        squares = fmaf(own[i].x, own[i].x, fmaf(own[i].y, own[i].y, squares));
+    const float mean = __fdividef(lanes_sum(squares), (float)a.head_size) + a.epsilon;
+    return mean == 0 ? 0 : mean == INFINITY ? NAN : rsqrtf(mean);
 }
 
 template <int SIZE> DEVICE uint8_t *find_head(const hr_cuda_attention &a, int token, int page, int kv_head)
@@ -82,15 +99,7 @@ template <int SIZE> struct head_pairs {
             own[i] = load(a, head, i);
             turns[i] = 32 * i + lane_id() < a.rotation.pairs ? all_turns[32 * i] : float2{1, 0};
         }
-        float factor = 1;
-        if (is_normed) {
-            float squares = 0;
-            UNROLL
-            for (int i = 0; i < ITEMS; i++)
-                squares = fmaf(own[i].x, own[i].x, fmaf(own[i].y, own[i].y, squares));
-            const float mean = __fdividef(lanes_sum(squares), (float)a.head_size) + a.epsilon;
-            factor = mean == 0 ? 0 : mean == INFINITY ? NAN : rsqrtf(mean);
-        }
+        const float factor = is_normed ? head_factor(a, own) : 1;
         UNROLL
         for (int i = 0; i < ITEMS; i++) {
             const float x = own[i].x * factor * weights[i].x, y = own[i].y * factor * weights[i].y;
@@ -131,6 +140,12 @@ DEVICE void store_kv(const hr_cuda_attention &a, const head_pairs<SIZE> &pairs, 
     for (int i = 0; i < SIZE / 64; i++)
         value[i] = pairs.load(a, a.values + at, i);
     pairs.finish(a, token, a.keys + at, key);
+    if (a.norms_values) {
+        const float factor = head_factor(a, value);
+        UNROLL
+        for (int i = 0; i < SIZE / 64; i++)
+            value[i] = {value[i].x * factor, value[i].y * factor};
+    }
     if (exact) {
         pairs.store(a, (float *)head + slot * a.head_size, key);
         pairs.store(a, (float *)head + (HR_PAGE_TOKENS + slot) * a.head_size, value);
@@ -218,15 +233,22 @@ DEVICE void mix_values(const span_weights &span, uint4 first_half, uint4 second_
 
 /* Row `side` sees the slots from first[side] to last[side]. With SIDES 1, row g + 8 is not used. */
 template <int SIDES>
-DEVICE span_weights weigh(float (&scores)[KEY_TILES][4], float scale, const int (&first)[2], const int (&last)[2])
+DEVICE span_weights weigh(float (&scores)[KEY_TILES][4], const hr_cuda_attention &a, const int (&first)[2],
+                          const int (&last)[2])
 {
     span_weights span;
     uint32_t pairs[KEY_TILES][2] = {};
     UNROLL
     for (int side = 0; side < SIDES; side++) {
+        if (a.soft_cap > 0) {
+            const float inner = __fdividef(a.scale, a.soft_cap);
+            UNROLL
+            for (int i = 0; i < 2 * KEY_TILES; i++)
+                scores[i / 2][2 * side + i % 2] = quick_tanh(scores[i / 2][2 * side + i % 2] * inner);
+        }
         UNROLL
         for (int i = 0; i < 2 * KEY_TILES; i++)
-            scores[i / 2][2 * side + i % 2] *= scale * 1.44269504F;
+            scores[i / 2][2 * side + i % 2] *= (a.soft_cap > 0 ? a.soft_cap : a.scale) * LOG2_E;
         if (first[side] > 0 || last[side] < HR_PAGE_TOKENS - 1) {
             const int low = first[side] - 2 * quad_lane(), high = last[side] - 2 * quad_lane();
             UNROLL
@@ -279,6 +301,12 @@ struct folded {
         return __fdividef(1, sum);
     }
 };
+
+/* A sink is a span before the first, with one key and no value. */
+DEVICE folded start_fold(const hr_cuda_attention &a, int head)
+{
+    return a.sinks != NULL ? folded{fmaxf(a.sinks[head] * LOG2_E, -FLT_MAX), 1} : folded{};
+}
 
 void hr_cuda_queue_attention_alone(hr_cuda_queue *queue, const hr_cuda_attention &a);
 

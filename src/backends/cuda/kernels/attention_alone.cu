@@ -72,7 +72,7 @@ DEVICE span_weights weigh_span(const hr_cuda_attention &a, int position, int pag
         scores[t][0] = pair.x, scores[t][1] = pair.y;
     }
     const int start = page * HR_PAGE_TOKENS;
-    return weigh<1>(scores, a.scale, {first_seen(a, position) - start, 0}, {position - start, 0});
+    return weigh<1>(scores, a, {first_seen(a, position) - start, 0}, {position - start, 0});
 }
 
 template <int SIZE> DEVICE float *find_partial(const hr_cuda_attention &a, int item, int head, int span)
@@ -105,7 +105,7 @@ static __global__ void __launch_bounds__(32 * (WARPS + 1)) alone_kernel(ARGUMENT
                 prefetch_l2(head + at);
         }
         wait_for_earlier_kernels();
-        if (a.fused && last_page == own_page)
+        if (a.fused && a.keys != NULL && last_page == own_page)
             store_kv(a, pairs, token, kv_head, position % HR_PAGE_TOKENS, false, last_head);
         return barrier_arrive(2, WARPS + 1);
     }
@@ -117,6 +117,7 @@ static __global__ void __launch_bounds__(32 * (WARPS + 1)) alone_kernel(ARGUMENT
         operands.take_keys(find_head<SIZE>(a, token, first_page, kv_head));
         operands.take_values(find_head<SIZE>(a, token, first_page, kv_head));
     }
+    folded fold = start_fold(a, first_head + min(quad_id(), rows - 1));
     wait_for_earlier_kernels();
     ROLLED
     for (int row = warp_id(); row < rows; row += WARPS)
@@ -129,7 +130,6 @@ static __global__ void __launch_bounds__(32 * (WARPS + 1)) alone_kernel(ARGUMENT
 
     const int head = first_head + quad_id(), first_value = warp_id() * (SIZE / WARPS) + 2 * quad_lane();
     float *partial = find_partial<SIZE>(a, blockIdx.z, head, first_span);
-    folded fold;
     float2 totals[SIZE / 32] = {};
     ROLLED
     for (int page = first_page; page <= last_page; page++, partial += SIZE + 2) {
@@ -187,10 +187,11 @@ template <int SIZE> static __global__ void __launch_bounds__(FOLD_SPANS) fold_ke
     let_next_kernel_start();
     const int token = a.work[blockIdx.z], position = a.places[token].position, d = blockIdx.x * 32 + lane_id();
     const int spans = position / HR_PAGE_TOKENS - first_seen(a, position) / HR_PAGE_TOKENS + 1;
+    const folded start = start_fold(a, blockIdx.y);
     if (warp_id() == 0)
-        chain[lane_id()] = {};
+        chain[lane_id()] = {0, start.sum};
     wait_for_earlier_kernels();
-    float maximum = -FLT_MAX;
+    float maximum = start.maximum;
     for (int first = 0; first < spans; first += FOLD_SPANS) {
         const float *partials = find_partial<SIZE>(a, blockIdx.z, blockIdx.y, first + 32 * warp_id());
         const int count = spans - first - 32 * warp_id();

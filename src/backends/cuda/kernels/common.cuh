@@ -182,6 +182,12 @@ DEVICE float f16_value(uint32_t bits)
     return __half2float(__ushort_as_half((unsigned short)bits));
 }
 
+/* Its error is small beside 1, which is all that a cap needs. */
+DEVICE float quick_tanh(float x)
+{
+    return 1 - __fdividef(2, __expf(2 * fminf(x, 20)) + 1) + (x != x ? x : 0);
+}
+
 DEVICE float vector_value(hr_cuda_vector vector, size_t index)
 {
     if (vector.type == HR_F32)
@@ -205,6 +211,11 @@ DEVICE uint32_t rounded_stride(int width)
 DEVICE size_t rounded_index(int width, int token, int column)
 {
     return (size_t)(uint32_t)token * rounded_stride(width) + (uint32_t)rounded_column(column);
+}
+
+DEVICE int squares_stride(int width)
+{
+    return round_up(ceil_div(width, HR_TILE_ROWS), HR_SQUARES_UNIT);
 }
 
 /* Columns `first` to `first` + 7 of a row, or zeros past its end. */

@@ -11,38 +11,73 @@ enum { NAN_SLOT = HR_BEST_SLOTS - 1 };
 
 /* How a launch's blocks are dealt to its terms. */
 struct block_counts {
-    int ends[3]; /* the block after each term's last */
+    int ends[HR_MAX_TERMS]; /* the block after each term's last */
 
     /* count(row tiles) gives the blocks of a term. */
     template <typename Count> block_counts(const hr_cuda_product &p, Count count) : ends()
     {
-        for (int i = 0, total = 0; i < 3; i++)
+        for (int i = 0, total = 0; i < HR_MAX_TERMS; i++)
             ends[i] = total += i < p.count ? count(p.terms[i].weight.row_tiles) : 0;
     }
 
     int total() const
     {
-        return ends[2];
+        return ends[HR_MAX_TERMS - 1];
     }
 
     /* The term of a block, which becomes its number among the term's `*count` blocks. */
     __device__ __forceinline__ const hr_cuda_term &find(const hr_cuda_product &p, int *block, int *count) const
     {
-        const int which = (*block >= ends[0]) + (*block >= ends[1]);
-        const int first = which == 0 ? 0 : which == 1 ? ends[0] : ends[1];
-        *count = (which == 0 ? ends[0] : which == 1 ? ends[1] : ends[2]) - first;
+        int which = 0, first = 0, end = ends[0];
+        UNROLL
+        for (int i = 1; i < HR_MAX_TERMS; i++)
+            if (*block >= ends[i - 1])
+                which = i, first = ends[i - 1], end = ends[i];
+        *count = end - first;
         *block -= first;
         return p.terms[which];
     }
 };
 
-BOTH int squares_stride(int width)
+/* How many blocks share the tokens, if each takes `size`. */
+static inline int token_blocks_of(const hr_cuda_product &p, int size)
 {
-    return round_up(ceil_div(width, HR_TILE_ROWS), HR_SQUARES_UNIT);
+    return p.jobs != NULL ? p.job_count : ceil_div(p.tokens, size);
+}
+
+/* Begins a product's kernel, and gives the tokens of a block. The first product after a routing lets no kernel start
+ * before it has waited, so the later ones find their jobs, and can load their weights, before they wait. */
+DEVICE hr_cuda_job begin_product(const hr_cuda_product &p, int token_block, int size)
+{
+    if (p.sources != NULL)
+        wait_for_earlier_kernels();
+    let_next_kernel_start();
+    if (p.jobs == NULL)
+        return {token_block * size, p.tokens, 0};
+    const hr_cuda_job *job = p.jobs + token_block;
+    return {__ldcg(&job->first), __ldcg(&job->end), __ldcg(&job->expert)};
+}
+
+/* The row of x for a token. One past the job's end takes the last. */
+DEVICE int input_row(const hr_cuda_product &p, const hr_cuda_job &job, int token)
+{
+    token = min(token, job.end - 1);
+    return p.sources != NULL ? p.sources[token] : token;
+}
+
+DEVICE const uint4 *rounded_input(const hr_cuda_product &p, const hr_cuda_job &job, int token)
+{
+    return (const uint4 *)(p.x.rounded + rounded_index(p.x.width, input_row(p, job, token), 0));
+}
+
+template <hr_type TYPE>
+DEVICE const uint8_t *job_tile(const hr_cuda_matrix &weight, const hr_cuda_job &job, int row_tile, int across)
+{
+    return tile_at<TYPE>(weight, job.expert * weight.expert_tiles + row_tile, across);
 }
 
 /* One over the root mean square of the input, for this lane's two tokens. A row whose squares overflow gives NaN. */
-DEVICE float2 input_scales(const hr_cuda_product &p, int first_token)
+DEVICE float2 input_scales(const hr_cuda_product &p, const hr_cuda_job &job, int first_token)
 {
     if (p.squares == NULL)
         return {1, 1};
@@ -51,7 +86,7 @@ DEVICE float2 input_scales(const hr_cuda_product &p, int first_token)
     float sums[2] = {};
     UNROLL
     for (int i = 0; i < 2; i++)
-        rows[i] = (const float4 *)(p.squares + (size_t)min(first_token + 2 * quad_lane() + i, p.tokens - 1) * stride);
+        rows[i] = (const float4 *)(p.squares + (size_t)input_row(p, job, first_token + 2 * quad_lane() + i) * stride);
     UNROLL_4
     for (int at = quad_id(); at < stride / 4; at += 8) {
         UNROLL
@@ -76,14 +111,15 @@ struct row_weights {
     float bias[2], norm[2];
 };
 
-DEVICE row_weights load_row_weights(const hr_cuda_term &term, int row_tile)
+DEVICE row_weights load_row_weights(const hr_cuda_term &term, int expert, int row_tile)
 {
     row_weights weights;
     UNROLL
     for (int side = 0; side < 2; side++) {
         const int row = min(fragment_row(term, row_tile, side), term.weight.rows - 1);
-        weights.bias[side] = term.bias.data != NULL ? vector_value(term.bias, row) : 0;
-        weights.norm[side] = term.norm_weight != NULL ? term.norm_weight[row] : 1;
+        const hr_cuda_vector bias = side == 1 && term.weight.gated ? hr_cuda_vector{term.up_bias} : term.bias;
+        weights.bias[side] = bias.data != NULL ? vector_value(bias, expert * term.weight.rows + row) : 0;
+        weights.norm[side] = term.norm.weight != NULL ? term.norm.weight[row] : 1;
     }
     return weights;
 }
@@ -94,31 +130,62 @@ struct fragment_place {
     bool exists[4];
     size_t index;
 
-    __device__ __forceinline__ fragment_place(const hr_cuda_product &p, const hr_cuda_term &term, int row_tile,
+    __device__ __forceinline__ fragment_place(const hr_cuda_job &job, const hr_cuda_term &term, int row_tile,
                                               int first_token)
         : row(fragment_row(term, row_tile, 0)), token(first_token + 2 * quad_lane()),
           index((size_t)(uint32_t)token * (uint32_t)term.out.width + (uint32_t)row)
     {
         UNROLL
         for (int j = 0; j < 4; j++)
-            exists[j] = row + j / 2 * 8 < term.weight.rows && token + j % 2 < p.tokens && (j < 2 || !term.weight.gated);
+            exists[j] = row + j / 2 * 8 < term.weight.rows && token + j % 2 < job.end && (j < 2 || !term.weight.gated);
     }
 };
 
-/* The values that a fragment is added to, or multiplied by. Loading them apart lets several loads overlap. */
+/* The values that a fragment is added to. Loading them apart lets several loads overlap. */
 DEVICE void load_operands(const hr_cuda_term &term, const fragment_place &at, float (&operands)[4])
 {
-    const float *from = term.accumulate ? term.out.values : term.factors;
     UNROLL
     for (int j = 0; j < 4; j++)
-        operands[j] = from != NULL && at.exists[j] ? (from + at.index + j % 2 * term.out.width)[j / 2 * 8] : 0;
+        operands[j] =
+            term.accumulate && at.exists[j] ? (term.out.values + at.index + j % 2 * term.out.width)[j / 2 * 8] : 0;
 }
 
-DEVICE float activate(float x, hr_activation activation)
+/* activation(x) * factor, for SiLU and tanh GELU. */
+DEVICE float activate(float x, float factor, hr_activation activation)
 {
     /* (1 + tanh u) / 2 = 1 / (1 + e^-2u), with u = sqrt(2 / pi) (x + 0.044715 x^3) */
     const float exponent = activation == HR_SILU ? -x : x * fmaf(x * x, -0.0713548163F, -1.59576912F);
-    return __fdividef(x, 1 + __expf(exponent));
+    return __fdividef(x, 1 + __expf(exponent)) * factor;
+}
+
+/* The same for any activation. It is kept out of line, since each copy of the epilogue would grow by it. */
+static __device__ __noinline__ float activate_any(float x, float factor, hr_activation activation)
+{
+    switch (activation) {
+    case HR_CLAMPED_SWIGLU:
+        x = x > HR_SWIGLU_LIMIT ? HR_SWIGLU_LIMIT : x;
+        factor = fabsf(factor) > HR_SWIGLU_LIMIT ? copysignf(HR_SWIGLU_LIMIT, factor) : factor;
+        return __fdividef(x, 1 + __expf(-HR_SWIGLU_ALPHA * x)) * (factor + 1);
+    case HR_GELU_ERF:
+        return 0.5F * x * (1 + erff(x * 0.707106781F)) * factor;
+    case HR_SIGMOID:
+        return __fdividef(factor, 1 + __expf(-x));
+    case HR_TANH:
+        return tanhf(x) * factor;
+    case HR_IDENTITY:
+        return x * factor;
+    default:
+        return activate(x, factor, activation);
+    }
+}
+
+/* One value of a term that has addends, factors or an activation, and is not gated. */
+static __device__ __noinline__ float finish_value(const hr_cuda_term &term, int token, int row, float value)
+{
+    if (term.addends != NULL)
+        value += term.addends[(size_t)token * term.weight.rows + row];
+    const size_t at = (size_t)token * term.factor_width + (term.factor_width == 1 ? 0 : row);
+    return activate_any(value, term.factors != NULL ? term.factors[at] : 1, term.activation);
 }
 
 /* A key's order is that of its value, and then of its index reversed. No key is 0. */
@@ -149,7 +216,7 @@ DEVICE void store_squares(const hr_cuda_term &term, int row_tile, const fragment
         const float upper = at.exists[i] ? values[i] : 0, lower = at.exists[2 + i] ? values[2 + i] : 0;
         const float sum = lanes_sum(fmaf(lower, lower, upper * upper), 4);
         if (quad_id() == 0 && at.exists[i])
-            term.squares[(at.token + i) * squares_stride(term.out.width) + row_tile] = sum;
+            term.norm.squares[(at.token + i) * squares_stride(term.out.width) + row_tile] = sum;
     }
 }
 
@@ -169,20 +236,21 @@ DEVICE void finish_fragment(const hr_cuda_product &p, const hr_cuda_term &term, 
                 offer_best(p.best + (size_t)(at.token + i) * HR_BEST_SLOTS, row_tile % 16, at.row, p.skip, at.exists[i],
                            at.exists[2 + i], values[i], values[2 + i]);
     }
-    if (term.activation != HR_IDENTITY) {
-        values[0] = activate(values[0], term.activation);
-        values[1] = activate(values[1], term.activation);
-    }
     if (term.weight.gated) {
-        values[0] *= values[2];
-        values[1] *= values[3];
-    } else if (term.activation != HR_IDENTITY) {
-        values[2] = activate(values[2], term.activation);
-        values[3] = activate(values[3], term.activation);
+        const bool is_usual = term.activation == HR_SILU || term.activation == HR_GELU_TANH;
+        UNROLL
+        for (int i = 0; i < 2; i++)
+            values[i] = is_usual ? activate(values[i], values[2 + i], term.activation)
+                                 : activate_any(values[i], values[2 + i], term.activation);
+    } else if (term.activation != HR_IDENTITY || term.addends != NULL || term.factors != NULL) {
+        UNROLL
+        for (int j = 0; j < 4; j++)
+            if (at.exists[j])
+                values[j] = finish_value(term, at.token + j % 2, at.row + j / 2 * 8, values[j]);
     }
     UNROLL
     for (int j = 0; j < 4; j++)
-        values[j] = term.factors != NULL ? values[j] * operands[j] : values[j] + operands[j];
+        values[j] += operands[j];
     if (term.out.values != NULL) {
         UNROLL
         for (int j = 0; j < 4; j++)
@@ -197,23 +265,23 @@ DEVICE void finish_fragment(const hr_cuda_product &p, const hr_cuda_term &term, 
                 (rounded + j % 2 * rounded_stride(term.out.width))[j / 2 * 32] =
                     two_bf16(values[j] * weights.norm[j / 2], 0);
     }
-    if (term.squares != NULL)
+    if (term.norm.squares != NULL)
         store_squares(term, row_tile, at, values);
 }
 
 /* Finishes a row of tiles for COUNT groups of 8 tokens, whose input scales are given for each lane of a quad. */
 template <int COUNT>
-DEVICE void finish_fragments(const hr_cuda_product &p, const hr_cuda_term &term, int row_tile, int first_token,
-                             const float (*sums)[4], const float2 (*scales)[4])
+DEVICE void finish_fragments(const hr_cuda_product &p, const hr_cuda_term &term, const hr_cuda_job &job, int row_tile,
+                             int first_token, const float (*sums)[4], const float2 (*scales)[4])
 {
-    const row_weights weights = load_row_weights(term, row_tile);
+    const row_weights weights = load_row_weights(term, job.expert, row_tile);
     float operands[COUNT][4];
     UNROLL
     for (int g = 0; g < COUNT; g++)
-        load_operands(term, fragment_place(p, term, row_tile, first_token + 8 * g), operands[g]);
+        load_operands(term, fragment_place(job, term, row_tile, first_token + 8 * g), operands[g]);
     UNROLL
     for (int g = 0; g < COUNT; g++)
-        finish_fragment(p, term, row_tile, fragment_place(p, term, row_tile, first_token + 8 * g), sums[g],
+        finish_fragment(p, term, row_tile, fragment_place(job, term, row_tile, first_token + 8 * g), sums[g],
                         scales[g][quad_lane()], weights, operands[g]);
 }
 

@@ -129,7 +129,12 @@ static __global__ void __launch_bounds__(NORM_THREADS) norm_kernel(ARGUMENTS hr_
         return f;
     };
     const float2 first = rms_factors<ITEMS>(x, width, n.epsilon, shared);
-    const auto normed = [&](int c, int i) { return apply_norm(x(c, i), first, w1(c, i), added(c, i)); };
+    const auto normed = [&](int c, int i) {
+        four f = apply_norm(x(c, i), first, w1(c, i), added(c, i));
+        for (float &value : f.v)
+            value *= n.scale != 0 ? n.scale : 1;
+        return f;
+    };
     each_four<ITEMS>(width, [&](int c, int i) { store_four<PLAIN>(n.post, token, c, normed(c, i)); });
     if (n.w2.data == NULL)
         return;

@@ -1,4 +1,4 @@
-/* Packing stored rows into tiles, and reading a row back out for an embedding. */
+/* Packing stored rows into tiles. */
 #include "backends/cuda/kernels/tiles.cuh"
 
 /* How many warps share K when decoding. It decides the bits, so it is set by the shapes and not by the card: it is the
@@ -158,48 +158,4 @@ void hr_cuda_queue_pack(hr_cuda_queue *queue, const hr_cuda_pack *pack)
 {
     const int count = ceil_div(pack->rows, pack->matrix.gated ? HR_TILE_ROWS / 2 : HR_TILE_ROWS) * pack->matrix.tiles;
     launch(queue, pack_kernel, ceil_div(count, 4), 128, 0, *pack, count);
-}
-
-/* out = the row * scale, or out += the row. The block's warps share the tiles. */
-template <hr_type TYPE>
-DEVICE void read_row(tile<TYPE> t, const hr_cuda_matrix &matrix, int row, float scale, bool add, float *out)
-{
-    constexpr int words = format_of(TYPE).words;
-    for (int across = warp_id(); across < matrix.tiles; across += blockDim.x / 32) {
-        load_tile(t, tile_at<TYPE>(matrix, row / HR_TILE_ROWS, across));
-        UNROLL
-        for (int word = 0; word < words; word++) {
-            float upper[8], lower[8];
-            decode_exact(t, word, 0, upper);
-            decode_exact(t, word, 1, lower);
-            const int column = word_column(across * words + word);
-            UNROLL
-            for (int i = 0; i < 8; i++) {
-                const float value = row & 8 ? lower[i] : upper[i];
-                if (quad_id() == row % 8 && column + i < matrix.columns)
-                    out[column + i] = add ? out[column + i] + value : value * scale;
-            }
-        }
-    }
-}
-
-static __global__ void __launch_bounds__(512) embed_kernel(ARGUMENTS hr_cuda_embed e)
-{
-    begin_kernel();
-    const hr_cuda_place place = e.places[blockIdx.x];
-    float *out = e.out.values + (size_t)blockIdx.x * e.out.width;
-    ROLLED
-    for (int pass = 0; pass < (e.positions.data != NULL ? 2 : 1); pass++) {
-        const hr_cuda_matrix &matrix = pass == 0 ? e.table : e.positions;
-        const int row = pass == 0 ? place.token : place.position;
-        with_type(matrix.type, [&](auto t) { read_row(t, matrix, row, e.scale, pass == 1, out); });
-        __syncthreads();
-    }
-    for (int column = threadIdx.x; e.out.rounded != NULL && column < e.out.width; column += blockDim.x)
-        store_rounded(e.out, blockIdx.x, column, out[column]);
-}
-
-void hr_cuda_queue_embed(hr_cuda_queue *queue, const hr_cuda_embed *embed, int tokens)
-{
-    launch(queue, embed_kernel, tokens, 32 * min(embed->table.tiles, 16), 0, *embed);
 }

@@ -34,7 +34,7 @@ extern __shared__ float4 partials[]; /* [segments, 2, fragments, lanes], and the
 /* A block's work, and its hand-over of sums. Rounds take turns between two sets of barriers and of shared memory. */
 template <int FRAGMENTS> struct block_work {
     int row_tile, row_step, rounds;
-    int first_token;
+    hr_cuda_job job;
     int segments;
 
     __device__ __forceinline__ float4 *partial(int round, int segment, int fragment) const
@@ -90,10 +90,8 @@ template <int GROUPS, int WORDS, int DEPTH> struct warp_input {
                                           int count)
     {
         UNROLL
-        for (int g = 0; g < GROUPS; g++) {
-            const int token = min(work.first_token + g * 8 + quad_id(), p.tokens - 1);
-            x[g] = (const uint4 *)(p.x.rounded + rounded_index(p.x.width, token, 0)) + first * WORDS * 4 + quad_lane();
-        }
+        for (int g = 0; g < GROUPS; g++)
+            x[g] = rounded_input(p, work.job, work.job.first + g * 8 + quad_id()) + first * WORDS * 4 + quad_lane();
         ROLLED
         for (int line = quad_lane(); line < min(count * WORDS / 2, 64); line += 4) {
             UNROLL
@@ -119,7 +117,7 @@ template <int WORDS, int DEPTH> struct warp_input<ONE_TOKEN, WORDS, DEPTH> {
     int turn = 0;
 
     __device__ __forceinline__ warp_input(const hr_cuda_product &p, const block_work<1> &work, int first, int count)
-        : x((const uint4 *)p.x.rounded + first * WORDS * 4 + lane_id()),
+        : x(rounded_input(p, work.job, work.job.first) + first * WORDS * 4 + lane_id()),
           ring((uint4 *)partials + work.segments * 2 * 32 + (warp_id() - 1) * RING_SIZE)
     {
         if (p.is_unrounded) {
@@ -155,7 +153,7 @@ DEVICE void sum_fast(tile<TYPE>, const hr_cuda_product &p, const hr_cuda_matrix 
 {
     constexpr int words = format_of(TYPE).words, depth = GROUPS <= 2 ? format_of(TYPE).depth : 2;
     const int first = (warp_id() - 1) * weight.segment, count = min(weight.segment, weight.tiles - first);
-    const uint8_t *next = tile_at<TYPE>(weight, work.row_tile, first);
+    const uint8_t *next = job_tile<TYPE>(weight, work.job, work.row_tile, first);
     const int jump = work.row_step * weight.tiles - count + 1;
     int unloaded = count * work.rounds, left_in_row = count;
     const auto load_next = [&](tile<TYPE> &t) {
@@ -232,11 +230,11 @@ DEVICE void sum_exact(tile<TYPE> t, const hr_cuda_product &p, const hr_cuda_matr
     float sums[1][4] = {};
     for (int round = 0; round < work.rounds; round++) {
         ROLLED
-        for (int token = 0; token < min(p.tokens - work.first_token, 8); token++) {
-            const float *x = p.x.values + (size_t)(work.first_token + token) * p.x.width;
+        for (int token = 0; token < min(work.job.end - work.job.first, 8); token++) {
+            const float *x = p.x.values + (size_t)input_row(p, work.job, work.job.first + token) * p.x.width;
             ROLLED
             for (int across = first; across < end; across++) {
-                load_tile(t, tile_at<TYPE>(weight, work.row_tile + round * work.row_step, across));
+                load_tile(t, job_tile<TYPE>(weight, work.job, work.row_tile + round * work.row_step, across));
                 const float2 own = sum_exact_tile(t, x, across, p.x.width);
                 UNROLL
                 for (int j = 0; j < 4; j++)
@@ -251,24 +249,24 @@ DEVICE void sum_exact(tile<TYPE> t, const hr_cuda_product &p, const hr_cuda_matr
 template <int FRAGMENTS>
 DEVICE void finish_rounds(const hr_cuda_product &p, const hr_cuda_term &term, const block_work<FRAGMENTS> &work)
 {
-    if (term.norm_weight != NULL)
-        prefetch_l2(term.norm_weight + work.row_tile * HR_TILE_ROWS);
+    if (term.norm.weight != NULL)
+        prefetch_l2(term.norm.weight + work.row_tile * HR_TILE_ROWS);
     wait_for_earlier_kernels();
     float2 scales[FRAGMENTS];
     UNROLL
     for (int f = 0; f < FRAGMENTS; f++)
-        scales[f] = input_scales(p, work.first_token + 8 * f);
+        scales[f] = input_scales(p, work.job, work.job.first + 8 * f);
     for (int round = 0, row_tile = work.row_tile; round < work.rounds; round++, row_tile += work.row_step) {
-        const row_weights weights = load_row_weights(term, row_tile);
+        const row_weights weights = load_row_weights(term, work.job.expert, row_tile);
         float operands[FRAGMENTS][4], totals[FRAGMENTS][4] = {};
         UNROLL
         for (int f = 0; f < FRAGMENTS; f++)
-            load_operands(term, fragment_place(p, term, row_tile, work.first_token + 8 * f), operands[f]);
+            load_operands(term, fragment_place(work.job, term, row_tile, work.job.first + 8 * f), operands[f]);
         work.take(round, totals);
         UNROLL
         for (int f = 0; f < FRAGMENTS; f++)
-            finish_fragment(p, term, row_tile, fragment_place(p, term, row_tile, work.first_token + 8 * f), totals[f],
-                            scales[f], weights, operands[f]);
+            finish_fragment(p, term, row_tile, fragment_place(work.job, term, row_tile, work.job.first + 8 * f),
+                            totals[f], scales[f], weights, operands[f]);
     }
 }
 
@@ -277,13 +275,14 @@ template <int GROUPS>
 static __global__ void __launch_bounds__(32 * resident_warps(GROUPS), 1)
     few_kernel(ARGUMENTS hr_cuda_product p, block_counts blocks)
 {
-    let_next_kernel_start();
     block_work<fragments_of(GROUPS)> work;
+    work.job = begin_product(p, blockIdx.y, 8 * fragments_of(GROUPS));
+    if (work.job.first == work.job.end)
+        return;
     work.row_tile = blockIdx.x;
     const hr_cuda_term &term = blocks.find(p, &work.row_tile, &work.row_step);
     work.rounds =
         work.row_step == term.weight.row_tiles ? 1 : ceil_div(term.weight.row_tiles - work.row_tile, work.row_step);
-    work.first_token = blockIdx.y * 8 * fragments_of(GROUPS);
     work.segments = term.weight.segments;
     if (warp_id() == 0)
         return finish_rounds(p, term, work);
@@ -304,8 +303,10 @@ template <int GROUPS> static void queue_few(hr_cuda_queue *queue, const hr_cuda_
     int segments = 0;
     for (int i = 0; i < p.count; i++)
         segments = max(segments, p.terms[i].weight.segments);
-    const int token_blocks = ceil_div(p.tokens, 8 * fragments);
-    const int room = max(queue->processors * max(resident_warps(GROUPS) / (segments + 1), 1) / token_blocks, p.count);
+    const int token_blocks = token_blocks_of(p, 8 * fragments);
+    const int waves = p.jobs != NULL && GROUPS != ONE_TOKEN ? 4 : 1; /* some jobs are spare, so blocks must be small */
+    const int resident = queue->processors * max(resident_warps(GROUPS) / (segments + 1), 1);
+    const int room = max(waves * resident / token_blocks, p.count);
     const auto blocks_of = [&](int rounds) {
         return block_counts(p, [&](int row_tiles) { return ceil_div(row_tiles, rounds); });
     };
@@ -326,15 +327,16 @@ void hr_cuda_queue_product(hr_cuda_queue *queue, const hr_cuda_product *product)
         hr_cuda_queue_round(queue, p.x, p.tokens);
         p.is_unrounded = false;
     }
+    const int tokens = p.jobs != NULL ? p.job_tokens : p.tokens;
     if (p.x.rounded == NULL)
         queue_few<EXACT>(queue, p);
-    else if (p.tokens == 1)
+    else if (tokens == 1)
         queue_few<ONE_TOKEN>(queue, p);
-    else if (p.tokens <= 8)
+    else if (tokens <= 8)
         queue_few<1>(queue, p);
-    else if (p.tokens <= 16)
+    else if (tokens <= 16)
         queue_few<2>(queue, p);
-    else if (p.tokens <= FEW_TOKENS)
+    else if (tokens <= (p.jobs != NULL ? 32 : FEW_TOKENS))
         queue_few<4>(queue, p);
     else if (queue->has_wgmma)
         hr_cuda_queue_product_hopper(queue, &p);

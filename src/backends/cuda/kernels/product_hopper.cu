@@ -24,7 +24,7 @@ template <int GROUPS> DEVICE uint32_t stage_address(int step)
     return (uint32_t)__cvta_generic_to_shared(stages + step % STAGES * GROUPS * GROUP_SIZE);
 }
 
-template <int GROUPS> DEVICE void feed(const hr_cuda_product &p, int first_token, int steps)
+template <int GROUPS> DEVICE void feed(const hr_cuda_product &p, const hr_cuda_job &job, int steps)
 {
     constexpr int own = GROUPS / FEEDING_WARPS;
     const int first_group = (warp_id() - SUMMING_WARPS) * own;
@@ -33,8 +33,7 @@ template <int GROUPS> DEVICE void feed(const hr_cuda_product &p, int first_token
     wait_for_earlier_kernels();
     UNROLL
     for (int g = 0; g < own; g++) {
-        const int token = min(first_token + (first_group + g) * 8 + quad_id(), p.tokens - 1);
-        rows[g] = (const uint4 *)(p.x.rounded + rounded_index(p.x.width, token, 0)) + quad_lane();
+        rows[g] = rounded_input(p, job, job.first + (first_group + g) * 8 + quad_id()) + quad_lane();
         UNROLL
         for (int word = 0; word < 4; word++)
             held[g][word] = __ldcg(rows[g] + word * 4);
@@ -95,11 +94,12 @@ template <int GROUPS> DEVICE void add_segment(float (&totals)[GROUPS][4], float 
 }
 
 template <hr_type TYPE, int GROUPS>
-DEVICE void sum_rows(tile<TYPE> next, const hr_cuda_matrix &weight, int row_tile, float (&totals)[GROUPS][4])
+DEVICE void sum_rows(tile<TYPE> next, const hr_cuda_matrix &weight, const hr_cuda_job &job, int row_tile,
+                     float (&totals)[GROUPS][4])
 {
     constexpr int words = format_of(TYPE).words;
     const int steps = weight.tiles * words / 4;
-    const uint8_t *from = tile_at<TYPE>(weight, min(row_tile, weight.row_tiles - 1), 0);
+    const uint8_t *from = job_tile<TYPE>(weight, job, min(row_tile, weight.row_tiles - 1), 0);
     load_tile(next, from);
     for (int across = 0; across < weight.tiles;) {
         float sums[GROUPS][4] = {};
@@ -139,18 +139,22 @@ DEVICE void sum_rows(tile<TYPE> next, const hr_cuda_matrix &weight, int row_tile
 
 template <int GROUPS>
 static __global__ void __launch_bounds__(32 * (SUMMING_WARPS + FEEDING_WARPS), 1)
-    hopper_kernel(ARGUMENTS hr_cuda_product p, block_counts blocks)
+    hopper_kernel(ARGUMENTS hr_cuda_product p, block_counts blocks, int token_blocks)
 {
     __shared__ float2 scales[GROUPS][4];
-    let_next_kernel_start();
-    const int token_blocks = ceil_div(p.tokens, GROUPS * 8), first_token = blockIdx.x % token_blocks * GROUPS * 8;
-    int block = blockIdx.x / token_blocks, count;
+    /* Blocks that start together share weights, or for experts tokens. Spare jobs then come last. */
+    const bool by_job = p.jobs != NULL;
+    const int row_blocks = gridDim.x / token_blocks;
+    const hr_cuda_job job = begin_product(p, by_job ? blockIdx.x / row_blocks : blockIdx.x % token_blocks, GROUPS * 8);
+    if (job.first == job.end)
+        return;
+    int block = by_job ? blockIdx.x % row_blocks : blockIdx.x / token_blocks, count;
     const hr_cuda_term &term = blocks.find(p, &block, &count);
     if (warp_id() >= SUMMING_WARPS) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 88;");
-        feed<GROUPS>(p, first_token, term.weight.tiles * format_of(term.weight.type).words / 4);
+        feed<GROUPS>(p, job, term.weight.tiles * format_of(term.weight.type).words / 4);
         for (int g = warp_id() - SUMMING_WARPS; g < GROUPS; g += FEEDING_WARPS) {
-            const float2 own = input_scales(p, first_token + 8 * g);
+            const float2 own = input_scales(p, job, job.first + 8 * g);
             if (quad_id() == 0)
                 scales[g][quad_lane()] = own;
         }
@@ -159,7 +163,7 @@ static __global__ void __launch_bounds__(32 * (SUMMING_WARPS + FEEDING_WARPS), 1
     asm volatile("setmaxnreg.inc.sync.aligned.u32 208;");
     const int row_tile = block * SUMMING_WARPS + warp_id();
     float totals[GROUPS][4] = {};
-    with_type(term.weight.type, [&](auto t) { sum_rows(t, term.weight, row_tile, totals); });
+    with_type(term.weight.type, [&](auto t) { sum_rows(t, term.weight, job, row_tile, totals); });
     wait_for_earlier_kernels();
     barrier_wait(SCALED, SUMMING_WARPS + FEEDING_WARPS);
     if (row_tile >= term.weight.row_tiles)
@@ -167,7 +171,7 @@ static __global__ void __launch_bounds__(32 * (SUMMING_WARPS + FEEDING_WARPS), 1
     /* One copy of the code serves each 8 groups: the later sums move into the place of the first. */
     ROLLED
     for (int first = 0; first < GROUPS; first += 8) {
-        finish_fragments<8>(p, term, row_tile, first_token + 8 * first, totals, scales + first);
+        finish_fragments<8>(p, term, job, row_tile, job.first + 8 * first, totals, scales + first);
         UNROLL
         for (int i = 0; i < (GROUPS - 8) * 4; i++)
             totals[i / 4][i % 4] = totals[8 + i / 4][i % 4];
@@ -180,8 +184,9 @@ template <int GROUPS> static void queue_hopper(hr_cuda_queue *queue, const hr_cu
     if (queue->failure == cudaSuccess)
         queue->failure =
             cudaFuncSetAttribute(hopper_kernel<GROUPS>, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
-    launch(queue, hopper_kernel<GROUPS>, blocks.total() * ceil_div(p.tokens, GROUPS * 8),
-           32 * (SUMMING_WARPS + FEEDING_WARPS), bytes, p, blocks);
+    const int token_blocks = token_blocks_of(p, GROUPS * 8);
+    launch(queue, hopper_kernel<GROUPS>, blocks.total() * token_blocks, 32 * (SUMMING_WARPS + FEEDING_WARPS), bytes, p,
+           blocks, token_blocks);
 }
 
 void hr_cuda_queue_product_hopper(hr_cuda_queue *queue, const hr_cuda_product *product)
@@ -191,7 +196,7 @@ void hr_cuda_queue_product_hopper(hr_cuda_queue *queue, const hr_cuda_product *p
     const auto waves = [&](int tokens) {
         return ceil_div(blocks.total() * ceil_div(product->tokens, tokens), queue->processors);
     };
-    if (2 * waves(64) < 3 * waves(128))
+    if (product->jobs != NULL ? product->job_tokens == 64 : 2 * waves(64) < 3 * waves(128))
         queue_hopper<8>(queue, *product, blocks);
     else
         queue_hopper<16>(queue, *product, blocks);

@@ -16,14 +16,13 @@ enum {
 typedef float warp_sums[WARP_TILES][GROUPS][4];
 
 /* Starts the copy of one step of the block's tokens, if there is such a step. */
-DEVICE void fetch_step(const hr_cuda_product &p, int first_token, int step, int steps, uint4 *stages)
+DEVICE void fetch_step(const hr_cuda_product &p, const hr_cuda_job &job, int step, int steps, uint4 *stages)
 {
     const int word = warp_id() % 4;
     UNROLL_4
     for (int group = warp_id() / 4; step < steps && group < GROUPS; group += blockDim.x / 128) {
-        const int token = min(first_token + group * 8 + quad_id(), p.tokens - 1);
         const uint4 *from =
-            (const uint4 *)(p.x.rounded + rounded_index(p.x.width, token, 0)) + step * 16 + word * 4 + quad_lane();
+            rounded_input(p, job, job.first + group * 8 + quad_id()) + step * 16 + word * 4 + quad_lane();
         copy_async(stages + step % STAGES * STAGE_SIZE + (group * 4 + word) * 32 + lane_id(), from);
     }
     asm volatile("cp.async.commit_group;" ::: "memory");
@@ -39,8 +38,8 @@ DEVICE void add_segment(warp_sums &totals, warp_sums &sums)
 }
 
 template <hr_type TYPE>
-DEVICE void sum_many(tile<TYPE>, const hr_cuda_product &p, const hr_cuda_matrix &weight, int row_tile, int first_token,
-                     uint4 *stages, warp_sums &totals)
+DEVICE void sum_many(tile<TYPE>, const hr_cuda_product &p, const hr_cuda_matrix &weight, int row_tile,
+                     const hr_cuda_job &job, uint4 *stages, warp_sums &totals)
 {
     constexpr int words = format_of(TYPE).words;
     const int steps = weight.tiles * words / 4;
@@ -48,12 +47,12 @@ DEVICE void sum_many(tile<TYPE>, const hr_cuda_product &p, const hr_cuda_matrix 
     tile<TYPE> next[WARP_TILES];
     UNROLL
     for (int r = 0; r < WARP_TILES; r++) {
-        from[r] = tile_at<TYPE>(weight, min(row_tile + r, weight.row_tiles - 1), 0);
+        from[r] = job_tile<TYPE>(weight, job, min(row_tile + r, weight.row_tiles - 1), 0);
         load_tile(next[r], from[r]);
     }
     wait_for_earlier_kernels();
     for (int step = 0; step < STAGES - 1; step++)
-        fetch_step(p, first_token, step, steps, stages);
+        fetch_step(p, job, step, steps, stages);
 
     warp_sums sums = {};
     for (int across = 0, left = weight.segment; across < weight.tiles; across++) {
@@ -65,7 +64,7 @@ DEVICE void sum_many(tile<TYPE>, const hr_cuda_product &p, const hr_cuda_matrix 
             if (word_in_step == 0) {
                 asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
                 __syncthreads();
-                fetch_step(p, first_token, step + STAGES - 1, steps, stages);
+                fetch_step(p, job, step + STAGES - 1, steps, stages);
             }
             if (word == max(words - 4, 0)) { /* by now a tile of two steps has freed half of its registers */
                 UNROLL
@@ -95,22 +94,24 @@ DEVICE void sum_many(tile<TYPE>, const hr_cuda_product &p, const hr_cuda_matrix 
     }
 }
 
-static __global__ void __launch_bounds__(256, 1) many_kernel(ARGUMENTS hr_cuda_product p, block_counts blocks)
+static __global__ void __launch_bounds__(256, 1)
+    many_kernel(ARGUMENTS hr_cuda_product p, block_counts blocks, int token_blocks)
 {
     __shared__ uint4 stages[STAGES * STAGE_SIZE];
-    let_next_kernel_start();
-    const int warps = blockDim.x / 32, token_blocks = ceil_div(p.tokens, GROUPS * 8);
-    const int first_token = blockIdx.x % token_blocks * GROUPS * 8;
+    const hr_cuda_job job = begin_product(p, blockIdx.x % token_blocks, GROUPS * 8);
+    if (job.first == job.end)
+        return;
+    const int warps = blockDim.x / 32;
     int block = blockIdx.x / token_blocks, count;
     const hr_cuda_term &term = blocks.find(p, &block, &count);
     const int row_tile = (block * warps + warp_id()) * WARP_TILES;
     warp_sums totals = {};
-    with_type(term.weight.type, [&](auto t) { sum_many(t, p, term.weight, row_tile, first_token, stages, totals); });
+    with_type(term.weight.type, [&](auto t) { sum_many(t, p, term.weight, row_tile, job, stages, totals); });
 
     __syncthreads();
     float2(*scales)[4] = (float2(*)[4])stages; /* [group, lane of a quad] */
     for (int g = warp_id(); g < GROUPS; g += warps) {
-        const float2 own = input_scales(p, first_token + 8 * g);
+        const float2 own = input_scales(p, job, job.first + 8 * g);
         if (quad_id() == 0)
             scales[g][quad_lane()] = own;
     }
@@ -118,7 +119,7 @@ static __global__ void __launch_bounds__(256, 1) many_kernel(ARGUMENTS hr_cuda_p
     /* One copy of the code serves both rows of tiles: the second's sums move into the first's place. */
     ROLLED
     for (int r = 0; r < WARP_TILES && row_tile + r < term.weight.row_tiles; r++) {
-        finish_fragments<GROUPS>(p, term, row_tile + r, first_token, totals[0], scales);
+        finish_fragments<GROUPS>(p, term, job, row_tile + r, job.first, totals[0], scales);
         UNROLL
         for (int i = 0; i < GROUPS * 4; i++)
             totals[0][i / 4][i % 4] = totals[1][i / 4][i % 4];
@@ -128,7 +129,7 @@ static __global__ void __launch_bounds__(256, 1) many_kernel(ARGUMENTS hr_cuda_p
 void hr_cuda_queue_product_many(hr_cuda_queue *queue, const hr_cuda_product *product)
 {
     /* Eight warps read the tokens half as often, and two blocks of four share out more evenly. */
-    const int token_blocks = ceil_div(product->tokens, GROUPS * 8);
+    const int token_blocks = token_blocks_of(*product, GROUPS * 8);
     const auto blocks_of = [&](int warps) {
         return block_counts(*product, [&](int row_tiles) { return ceil_div(row_tiles, warps * WARP_TILES); });
     };
@@ -136,5 +137,6 @@ void hr_cuda_queue_product_many(hr_cuda_queue *queue, const hr_cuda_product *pro
         return warps * ceil_div(blocks_of(warps).total() * token_blocks, queue->processors);
     };
     const int warps = load_of(4) * 21 < load_of(8) * 20 ? 4 : 8;
-    launch(queue, many_kernel, blocks_of(warps).total() * token_blocks, 32 * warps, 0, *product, blocks_of(warps));
+    launch(queue, many_kernel, blocks_of(warps).total() * token_blocks, 32 * warps, 0, *product, blocks_of(warps),
+           token_blocks);
 }

@@ -6,7 +6,8 @@ static __global__ void turns_kernel(hr_cuda_rotation rotation, const hr_cuda_pla
     begin_kernel();
     float2 turn;
     sincosf((float)places[blockIdx.x].position * rotation.frequencies[threadIdx.x], &turn.y, &turn.x);
-    ((float2 *)rotation.turns)[(size_t)blockIdx.x * rotation.pairs + threadIdx.x] = turn;
+    ((float2 *)rotation.turns)[(size_t)blockIdx.x * rotation.pairs + threadIdx.x] = {turn.x * rotation.scale,
+                                                                                     turn.y * rotation.scale};
 }
 
 void hr_cuda_queue_turns(hr_cuda_queue *queue, hr_cuda_rotation rotation, const hr_cuda_place *places, int tokens)
@@ -14,8 +15,8 @@ void hr_cuda_queue_turns(hr_cuda_queue *queue, hr_cuda_rotation rotation, const 
     launch(queue, turns_kernel, tokens, rotation.pairs, 0, rotation, places);
 }
 
-static __global__ void advance_kernel(hr_cuda_place *places, const int32_t *chosen, int32_t *results, int tokens,
-                                      bool feed)
+static __global__ void advance_kernel(hr_cuda_place *places, uint8_t **pages, const int32_t *chosen, int32_t *results,
+                                      int tokens, bool feed)
 {
     wait_for_earlier_kernels();
     const int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -26,12 +27,17 @@ static __global__ void advance_kernel(hr_cuda_place *places, const int32_t *chos
         places[i].token = max(chosen[i], 0);
         places[i].position++;
     }
+    if (feed && pages != NULL) {
+        uint8_t **state = pages + places[i].tables[HR_STATE_GROUP], *from = state[0];
+        state[0] = state[1];
+        state[1] = from;
+    }
 }
 
-void hr_cuda_queue_advance(hr_cuda_queue *queue, hr_cuda_place *places, const int32_t *chosen, int32_t *results,
-                           int tokens, bool feed)
+void hr_cuda_queue_advance(hr_cuda_queue *queue, hr_cuda_place *places, uint8_t **pages, const int32_t *chosen,
+                           int32_t *results, int tokens, bool feed)
 {
-    launch(queue, advance_kernel, ceil_div(tokens, 64), 64, 0, places, chosen, results, tokens, feed);
+    launch(queue, advance_kernel, ceil_div(tokens, 64), 64, 0, places, pages, chosen, results, tokens, feed);
 }
 
 bool hr_cuda_can_launch_early(hr_cuda_queue *queue)
