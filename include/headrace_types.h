@@ -45,12 +45,27 @@ typedef enum hr_type {
     HR_F32 = 0,
     HR_F16 = 1,
     HR_Q4_0 = 2,
+    HR_Q4_1 = 3,
     HR_Q5_0 = 6,
+    HR_Q5_1 = 7,
     HR_Q8_0 = 8,
+    HR_Q2_K = 10,
+    HR_Q3_K = 11,
     HR_Q4_K = 12,
     HR_Q5_K = 13,
     HR_Q6_K = 14,
+    HR_IQ2_XXS = 16,
+    HR_IQ2_XS = 17,
+    HR_IQ3_XXS = 18,
+    HR_IQ1_S = 19,
+    HR_IQ4_NL = 20,
+    HR_IQ3_S = 21,
+    HR_IQ2_S = 22,
+    HR_IQ4_XS = 23,
+    HR_IQ1_M = 29,
     HR_BF16 = 30,
+    HR_MXFP4 = 39,
+    HR_FP8 = 1000, /* not of GGUF: 32 E4M3 codes, then the f32 scale that multiplies them */
 } hr_type;
 
 typedef enum hr_precision {

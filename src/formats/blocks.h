@@ -73,6 +73,126 @@ typedef struct hr_q6_k_block {
     hr_stored_f16 step_unit;
 } hr_q6_k_block;
 
+/* value = step * code + base, with the codes of Q4_0 and of Q5_0. */
+typedef struct hr_q4_1_block {
+    hr_stored_f16 step, base;
+    uint8_t nibbles[16];
+} hr_q4_1_block;
+
+typedef struct hr_q5_1_block {
+    hr_stored_f16 step, base;
+    uint8_t fifth_bits[4], nibbles[16];
+} hr_q5_1_block;
+
+/* value = (step_unit * step) * code - depth_unit * depth. Each 16 values have a byte of `scales`, with the step in its
+ * low half and the depth in its high half. Each half of the block has 32 bytes of `pairs`, where bits 2q and 2q + 1
+ * serve its quarter q. */
+typedef struct hr_q2_k_block {
+    uint8_t scales[16], pairs[64];
+    hr_stored_f16 step_unit, depth_unit;
+} hr_q2_k_block;
+
+/* value = (step_unit * (step - 32)) * (code - 4), with a 6-bit step for each 16 values. `pairs` are those of Q2_K, and
+ * the third bit of code 32g + i is bit g of byte i. Step s has its low four bits in half s / 8 of byte s % 8, and its
+ * top two in pair s / 4 of byte 8 + s % 4. */
+typedef struct hr_q3_k_block {
+    uint8_t third_bits[32], pairs[64], steps[12];
+    hr_stored_f16 step_unit;
+} hr_q3_k_block;
+
+/* value = step * HR_IQ4_LEVELS[code], with the codes of Q4_0. */
+#define HR_IQ4_LEVELS -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113
+typedef struct hr_iq4_nl_block {
+    hr_stored_f16 step;
+    uint8_t nibbles[16];
+} hr_iq4_nl_block;
+
+/* value = (step_unit * (step - 32)) * HR_IQ4_LEVELS[code]. Each group of 32 has 16 bytes of nibbles as in Q4_0, and a
+ * 6-bit step: nibble g of `low_steps`, and pair g of `top_steps`. */
+typedef struct hr_iq4_xs_block {
+    hr_stored_f16 step_unit;
+    uint8_t top_steps[2], low_steps[4], nibbles[128];
+} hr_iq4_xs_block;
+
+/* value = 2^(exponent - 128) * HR_MXFP4_LEVELS[code], with the codes of Q4_0. The levels are E2M1 values, doubled. */
+#define HR_MXFP4_LEVELS 0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12
+typedef struct hr_mxfp4_block {
+    uint8_t exponent, nibbles[16];
+} hr_mxfp4_block;
+
+/* The two lowest steps are subnormal. As in GGUF's readers, an exponent of 255 is a number like the rest. */
+HR_PORTABLE float hr_mxfp4_step(uint32_t exponent)
+{
+    return hr_bits_float(exponent < 2 ? 0x00200000U << exponent : (exponent - 1) << 23);
+}
+
+/* value = E4M3(code) * scale, rounded to f32. No file holds this block: it is made from an F8_E4M3 tensor and its
+ * scales. A block that had a NaN code has a NaN scale, so those two codes need no care, and count as 480 in size. */
+typedef struct hr_fp8_block {
+    uint8_t codes[32], scale[4];
+} hr_fp8_block;
+
+HR_PORTABLE float hr_e4m3_to_float(uint32_t code)
+{
+    const uint32_t rest = code & 0x7f;
+    const float size = rest < 8 ? (float)rest * 0x1p-9F : hr_bits_float((rest << 20) + (120U << 23));
+    return hr_bits_float(hr_float_bits(size) | (code & 0x80) << 24);
+}
+
+/* The codebook types. A run of 8 values (4 in IQ3) is a point of a codebook in codebooks.h. In IQ2 and IQ3,
+ *
+ *     value = (step_unit * (2 * step + 1) / divisor) * level * sign
+ *
+ * with a 4-bit step, and a sign bit that is set for minus. Where 7 sign bits serve 8 values, the last makes the count
+ * of minuses even. Words are little-endian. */
+
+/* Divisor 8. Each 32 values have four points, and a word with 4 x 7 sign bits and then the step. */
+typedef struct hr_iq2_xxs_block {
+    hr_stored_f16 step_unit;
+    struct {
+        uint8_t points[4], signs_and_step[4];
+    } groups[HR_K_GROUPS];
+} hr_iq2_xxs_block;
+
+/* Divisor 8. Each 8 values have 16 bits: 9 of point, then 7 of signs. Each 16 have a nibble of `steps`. */
+typedef struct hr_iq2_xs_block {
+    hr_stored_f16 step_unit;
+    uint8_t points_and_signs[64], steps[8];
+} hr_iq2_xs_block;
+
+/* Divisor 8. Each 8 values have a byte of `points`, a pair of `top_bits` above it, and a byte of `signs`. Each 16 have
+ * a nibble of `steps`. */
+typedef struct hr_iq2_s_block {
+    hr_stored_f16 step_unit;
+    uint8_t points[32], signs[32], top_bits[8], steps[8];
+} hr_iq2_s_block;
+
+/* Divisor 4. Each 32 values have a word as in IQ2_XXS. */
+typedef struct hr_iq3_xxs_block {
+    hr_stored_f16 step_unit;
+    uint8_t points[64], signs_and_steps[32];
+} hr_iq3_xxs_block;
+
+/* Divisor 1. Each 4 values have a byte of `points` and a bit of `top_bits` above it. Each 32 have a nibble of `steps`.
+ */
+typedef struct hr_iq3_s_block {
+    hr_stored_f16 step_unit;
+    uint8_t points[64], top_bits[8], signs[32], steps[4];
+} hr_iq3_s_block;
+
+/* value = (step_unit * (2 * step + 1)) * (level + 1/8), or level - 1/8 where the shift bit is set. Each 8 values have a
+ * byte of `points`. Each 32 have 16 bits of `rest`: 4 x 3 top bits of their points, a 3-bit step, and the shift bit. */
+typedef struct hr_iq1_s_block {
+    hr_stored_f16 step_unit;
+    uint8_t points[32], rest[16];
+} hr_iq1_s_block;
+
+/* As IQ1_S, but each 8 values have a nibble of `rest`: 3 top bits, then the shift bit. Each 64 have 16 bits of `steps`:
+ * a 3-bit step for each 16 values, then a nibble of the f16 step_unit, the lowest first. */
+typedef struct hr_iq1_m_block {
+    uint8_t points[32], rest[16], steps[8];
+} hr_iq1_m_block;
+
 typedef void hr_block_decoder(const void *blocks, float *values, size_t block_count);
 typedef void hr_block_encoder(const float *values, void *blocks, size_t block_count);
 

@@ -157,6 +157,8 @@ static void pack_panel(const hr_matrix *panel, uint8_t *to)
     switch (panel->type->type) {
         HR_FLOAT_TYPES(PACK_FLOATS)
         HR_BLOCK_TYPES(PACK_BLOCKS)
+    default:
+        break;
     }
 }
 

@@ -52,9 +52,10 @@ HR_INLINE hr_layout hr_layout_of(hr_type type)
     switch (type) {
         HR_FLOAT_TYPES(LAYOUT)
         HR_BLOCK_TYPES(LAYOUT)
+    default:
+        __builtin_unreachable();
     }
 #undef LAYOUT
-    __builtin_unreachable();
 }
 
 HR_INLINE bool hr_is_block_type(hr_type type)

@@ -149,6 +149,8 @@ static void decode_chunk(const hr_packed *weight, size_t strip, size_t chunk, si
     switch (weight->type) {
         HR_FLOAT_TYPES(DECODE)
         HR_BLOCK_TYPES(DECODE)
+    default:
+        break;
     }
 #undef DECODE
 }

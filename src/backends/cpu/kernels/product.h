@@ -46,6 +46,8 @@ static void multiply_one(const hr_packed *weight, size_t strip, const void *inpu
     switch (weight->type) {
         HR_FLOAT_TYPES(ONE_FLOAT)
         HR_BLOCK_TYPES(ONE_ROUNDED)
+    default:
+        break;
     }
 }
 
