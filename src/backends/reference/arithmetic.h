@@ -29,6 +29,11 @@ static inline double hr_reference_rms_scale(const float *x, size_t count, double
     return square == 0 ? 0 : 1 / sqrt(square);
 }
 
+static inline double hr_reference_sigmoid(double x)
+{
+    return 1 / (1 + exp(-x));
+}
+
 static inline float hr_reference_cap(float logit, float cap)
 {
     return cap > 0 ? (float)(cap * tanh((double)logit / cap)) : logit;
