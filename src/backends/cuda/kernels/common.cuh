@@ -120,6 +120,13 @@ DEVICE int warp_id()
     return threadIdx.x / 32;
 }
 
+/* Tells the compiler that all lanes have this value. It then lies in a register that the warp shares, and a branch on
+ * it is known to keep the warp together. */
+DEVICE int uniform(int value)
+{
+    return __shfl_sync(ALL_LANES, value, 0);
+}
+
 /* Over the lanes that differ in the bits from `low` up to `high`. Every lane gets the same bits. */
 DEVICE float lanes_sum(float value, int low = 1, int high = 16)
 {

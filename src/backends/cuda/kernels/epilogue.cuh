@@ -55,7 +55,7 @@ DEVICE hr_cuda_job begin_product(const hr_cuda_product &p, int token_block, int 
     if (p.jobs == NULL)
         return {token_block * size, p.tokens, 0};
     const hr_cuda_job *job = p.jobs + token_block;
-    return {__ldcg(&job->first), __ldcg(&job->end), __ldcg(&job->expert)};
+    return {uniform(__ldcg(&job->first)), uniform(__ldcg(&job->end)), uniform(__ldcg(&job->expert))};
 }
 
 /* The row of x for a token. One past the job's end takes the last. */

@@ -35,11 +35,11 @@ extern __shared__ float4 partials[]; /* [segments, 2, fragments, lanes], and the
 template <int FRAGMENTS> struct block_work {
     int row_tile, row_step, rounds;
     hr_cuda_job job;
-    int segments;
+    int segment, segments; /* the finishing warp's segment is -1 */
 
-    __device__ __forceinline__ float4 *partial(int round, int segment, int fragment) const
+    __device__ __forceinline__ float4 *partial(int round, int which, int fragment) const
     {
-        return &partials[((segment * 2 + round % 2) * FRAGMENTS + fragment) * 32 + lane_id()];
+        return &partials[((which * 2 + round % 2) * FRAGMENTS + fragment) * 32 + lane_id()];
     }
 
     __device__ __forceinline__ void hand_over(int round, float (&sums)[FRAGMENTS][4]) const
@@ -48,7 +48,7 @@ template <int FRAGMENTS> struct block_work {
             barrier_wait(TAKEN + round % 2, segments + 1);
         UNROLL
         for (int f = 0; f < FRAGMENTS; f++) {
-            *partial(round, warp_id() - 1, f) = {sums[f][0], sums[f][1], sums[f][2], sums[f][3]};
+            *partial(round, segment, f) = {sums[f][0], sums[f][1], sums[f][2], sums[f][3]};
             sums[f][0] = sums[f][1] = sums[f][2] = sums[f][3] = 0;
         }
         barrier_arrive(GIVEN + round % 2, segments + 1);
@@ -58,10 +58,10 @@ template <int FRAGMENTS> struct block_work {
     {
         barrier_wait(GIVEN + round % 2, segments + 1);
         UNROLL_4
-        for (int segment = 0; segment < segments; segment++) {
+        for (int i = 0; i < segments; i++) {
             UNROLL
             for (int f = 0; f < FRAGMENTS; f++) {
-                const float4 part = *partial(round, segment, f);
+                const float4 part = *partial(round, i, f);
                 totals[f][0] += part.x, totals[f][1] += part.y, totals[f][2] += part.z, totals[f][3] += part.w;
             }
         }
@@ -83,32 +83,35 @@ DEVICE bool while_true(Item (&items)[COUNT], Function function)
 
 /* A warp's activations, read through the first cache. Both kinds of input are made after the wait. */
 template <int GROUPS, int WORDS, int DEPTH> struct warp_input {
-    const uint4 *x[GROUPS];
+    const uint4 *rounded;
+    uint32_t x[GROUPS]; /* an index takes half the registers of a pointer */
 
     /* All of it is asked for at once, since each of its cache lines would otherwise be a wait of its own. */
     __device__ __forceinline__ warp_input(const hr_cuda_product &p, const block_work<GROUPS> &work, int first,
                                           int count)
+        : rounded((const uint4 *)p.x.rounded)
     {
         UNROLL
         for (int g = 0; g < GROUPS; g++)
-            x[g] = rounded_input(p, work.job, work.job.first + g * 8 + quad_id()) + first * WORDS * 4 + quad_lane();
+            x[g] = input_row(p, work.job, work.job.first + g * 8 + quad_id()) * (rounded_stride(p.x.width) / 8) +
+                   first * WORDS * 4 + quad_lane();
         ROLLED
         for (int line = quad_lane(); line < min(count * WORDS / 2, 64); line += 4) {
             UNROLL
             for (int g = 0; g < GROUPS; g++)
-                prefetch_l1(x[g] + line * 8);
+                prefetch_l1(rounded + (x[g] + line * 8));
         }
     }
 
     __device__ __forceinline__ const uint4 *open_tile(int across, int, int group)
     {
-        return x[group] + across * WORDS * 4;
+        return rounded + (x[group] + across * WORDS * 4);
     }
 };
 
 /* A load from the first cache comes back behind the weights that were asked for before it, which would undo their head
  * start. One token's segment is small, so it is kept in shared memory: whole if it fits, and otherwise in a ring that
- * is filled as far ahead as the weights. */
+ * is filled as far ahead as the weights. Its row follows from the block, which saves a register: see choose_kernel. */
 template <int WORDS, int DEPTH> struct warp_input<ONE_TOKEN, WORDS, DEPTH> {
     static constexpr int SLOTS = RING_SIZE / (WORDS * 4);
     static_assert(SLOTS > DEPTH);
@@ -117,8 +120,9 @@ template <int WORDS, int DEPTH> struct warp_input<ONE_TOKEN, WORDS, DEPTH> {
     int turn = 0;
 
     __device__ __forceinline__ warp_input(const hr_cuda_product &p, const block_work<1> &work, int first, int count)
-        : x(rounded_input(p, work.job, work.job.first) + first * WORDS * 4 + lane_id()),
-          ring((uint4 *)partials + work.segments * 2 * 32 + (warp_id() - 1) * RING_SIZE)
+        : x((const uint4 *)(p.x.rounded + rounded_index(p.x.width, p.sources != NULL ? 0 : blockIdx.y, 0)) +
+            first * WORDS * 4 + lane_id()),
+          ring((uint4 *)partials + work.segments * 2 * 32 + work.segment * RING_SIZE)
     {
         if (p.is_unrounded) {
             ROLLED
@@ -152,7 +156,7 @@ template <int KIND, hr_type TYPE, int GROUPS>
 DEVICE void sum_fast(tile<TYPE>, const hr_cuda_product &p, const hr_cuda_matrix &weight, const block_work<GROUPS> &work)
 {
     constexpr int words = format_of(TYPE).words, depth = GROUPS <= 2 ? format_of(TYPE).depth : 2;
-    const int first = (warp_id() - 1) * weight.segment, count = min(weight.segment, weight.tiles - first);
+    const int first = work.segment * weight.segment, count = min(weight.segment, weight.tiles - first);
     const uint8_t *next = job_tile<TYPE>(weight, work.job, work.row_tile, first);
     const int jump = work.row_step * weight.tiles - count + 1;
     int unloaded = count * work.rounds, left_in_row = count;
@@ -226,7 +230,7 @@ template <hr_type TYPE>
 DEVICE void sum_exact(tile<TYPE> t, const hr_cuda_product &p, const hr_cuda_matrix &weight, const block_work<1> &work)
 {
     wait_for_earlier_kernels();
-    const int first = (warp_id() - 1) * weight.segment, end = min(first + weight.segment, weight.tiles);
+    const int first = work.segment * weight.segment, end = min(first + weight.segment, weight.tiles);
     float sums[1][4] = {};
     for (int round = 0; round < work.rounds; round++) {
         ROLLED
@@ -284,9 +288,10 @@ static __global__ void __launch_bounds__(32 * resident_warps(GROUPS), 1)
     work.rounds =
         work.row_step == term.weight.row_tiles ? 1 : ceil_div(term.weight.row_tiles - work.row_tile, work.row_step);
     work.segments = term.weight.segments;
-    if (warp_id() == 0)
+    work.segment = uniform(warp_id()) - 1;
+    if (work.segment < 0)
         return finish_rounds(p, term, work);
-    if (warp_id() > work.segments)
+    if (work.segment >= work.segments)
         return;
     with_type(term.weight.type, [&](auto t) {
         if constexpr (GROUPS == EXACT)
