@@ -4,6 +4,7 @@
 #include "cli/json_out.h"
 #include "cli/output.h"
 #include "hub/hub.h"
+#include "hub/progress.h"
 
 hr_status hr_cli_pull(const hr_cli_arguments *arguments, hr_error *error)
 {
@@ -35,7 +36,7 @@ static void list_as_table(hr_bytes *out, const hr_hub_model *models, size_t coun
         width = hr_max(width, strlen(models[i].name));
     for (size_t i = 0; i < count; i++) {
         hr_bytes_printf(out, "%-*s  ", (int)width, models[i].name);
-        hr_cli_append_size(out, models[i].bytes);
+        hr_bytes_append_text(out, hr_hub_size(models[i].bytes).text);
         hr_bytes_append_byte(out, '\n');
     }
     if (count == 0)

@@ -5,6 +5,7 @@
 #include "cli/json_out.h"
 #include "cli/output.h"
 #include "hub/hub.h"
+#include "hub/progress.h"
 
 #include <inttypes.h>
 
@@ -29,7 +30,7 @@ static void append_value(hr_bytes *out, const hr_json_member *member)
     else if (value->kind == HR_JSON_BOOL)
         hr_bytes_append_text(out, value->boolean ? "yes" : "no");
     else if (value->kind == HR_JSON_INTEGER && strstr(member->key.string, "bytes"))
-        hr_cli_append_size(out, (uint64_t)value->integer);
+        hr_bytes_append_text(out, hr_hub_size((uint64_t)value->integer).text);
     else
         hr_cli_json_value(out, value);
 }
@@ -38,7 +39,7 @@ static void append_value(hr_bytes *out, const hr_json_member *member)
 static void append_share(hr_bytes *out, const hr_json_member *type)
 {
     hr_bytes_printf(out, "  %-*s", VALUE_COLUMN - 2, type->key.string);
-    hr_cli_append_size(out, (uint64_t)hr_json_integer(hr_json_get(&type->value, "bytes"), 0));
+    hr_bytes_append_text(out, hr_hub_size((uint64_t)hr_json_integer(hr_json_get(&type->value, "bytes"), 0)).text);
     const int64_t tensors = hr_json_integer(hr_json_get(&type->value, "tensors"), 0);
     hr_bytes_printf(out, " in %" PRId64 " tensor%s\n", tensors, tensors == 1 ? "" : "s");
 }

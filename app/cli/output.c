@@ -1,13 +1,13 @@
 /* Writing to the standard streams. */
 #include "cli/output.h"
 
-#include "base/numbers.h"
 #include "base/utf8.h"
 
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 enum { DELETE = 0x7f, LAST_CONTROL = 0x9f, CONTROL_PICTURES = 0x2400, REPLACEMENT = 0xfffd };
@@ -90,14 +90,4 @@ bool hr_cli_is_screen(int descriptor)
 {
     const char *terminal = getenv("TERM");
     return isatty(descriptor) && terminal && *terminal && strcmp(terminal, "dumb") != 0;
-}
-
-void hr_cli_append_size(hr_bytes *out, uint64_t bytes)
-{
-    static const char *const units[] = {"B", "kB", "MB", "GB", "TB"};
-    double size = (double)bytes;
-    size_t unit = 0;
-    for (; size >= 999.95 && unit + 1 < HR_COUNT(units); unit++)
-        size /= 1000;
-    hr_bytes_printf(out, "%.*f %s", unit == 0 ? 0 : 1, size, units[unit]);
 }

@@ -19,7 +19,5 @@ void hr_cli_aside(const char *format, ...) HR_PRINTF(1);
 
 /* Whether the descriptor is a terminal that understands escape sequences. */
 bool hr_cli_is_screen(int descriptor);
-/* Appends a size for people, such as "270.9 MB". */
-void hr_cli_append_size(hr_bytes *out, uint64_t bytes);
 
 #endif

@@ -4,6 +4,7 @@
 #include "cli/interrupt.h"
 #include "cli/output.h"
 #include "hub/hub.h"
+#include "hub/progress.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -20,13 +21,8 @@ static bool show_progress(void *user, const char *tensor, uint64_t bytes_done, u
 static void report(const char *path, double seconds)
 {
     struct stat file;
-    if (stat(path, &file) != 0)
-        return;
-    hr_bytes size = {0};
-    hr_cli_append_size(&size, (uint64_t)file.st_size);
-    if (!size.failed)
-        hr_cli_note("Wrote %s: %s in %.1f s", path, size.data, seconds);
-    hr_bytes_free(&size);
+    if (stat(path, &file) == 0)
+        hr_cli_note("Wrote %s: %s in %.1f s", path, hr_hub_size((uint64_t)file.st_size).text, seconds);
 }
 
 hr_status hr_cli_quantize(const hr_cli_arguments *arguments, hr_error *error)
