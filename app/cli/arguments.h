@@ -51,6 +51,7 @@ typedef struct hr_cli_arguments {
     bool ops;
 
     const char *type;
+    const char *against;
 } hr_cli_arguments;
 
 /* What an option takes, and so the type of its field. */
@@ -79,7 +80,7 @@ typedef struct hr_cli_group {
     const hr_cli_option *options; /* ends with a row of zeros */
 } hr_cli_group;
 
-enum { HR_CLI_MAX_GROUPS = 12 };
+enum { HR_CLI_MAX_GROUPS = 16 };
 
 typedef struct hr_cli_command {
     const char *name;

@@ -28,9 +28,13 @@ static const hr_cli_option device[] = {
     {0},
 };
 
-static const hr_cli_option engine[] = {
+static const hr_cli_option context[] = {
     {"-c, --context, --ctx-size", "N", FIELD(COUNT, context), "most tokens in a text; default: the model's own", 0,
      MOST_TOKENS},
+    {0},
+};
+
+static const hr_cli_option engine[] = {
     {"-b, --batch, --batch-size", "N", FIELD(COUNT, batch), "most tokens in a step; default 512", 1, MOST_TOKENS},
     {"--precision", "fast|exact", FIELD(CHOICE, precision), "exact keeps activations and KV in f32; default fast"},
     {0},
@@ -103,6 +107,12 @@ static const hr_cli_option quantize[] = {
     {0},
 };
 
+static const hr_cli_option eval[] = {
+    {"--against", "MODEL", FIELD(NAME, against), "a model to compare with, which runs as it is stored"},
+    {"-c, --context, --ctx-size", "N", FIELD(COUNT, context), "tokens in a window; default 512", 0, MOST_TOKENS},
+    {0},
+};
+
 #define SAMPLING_TITLE "Sampling (defaults come from the model)"
 
 /* clang-format off */
@@ -111,13 +121,13 @@ const hr_cli_command hr_cli_commands[] = {
      "Stream a model's reply to one prompt",
      SMALL_MODEL " -p 'Why is the sky blue?'",
      {{"Prompt", text}, {NULL, raw}, {NULL, system_message}, {NULL, chat}, {SAMPLING_TITLE, sampling},
-      {"Model", model}, {NULL, device}, {NULL, engine}, {"Output", json}, {NULL, help}}},
+      {"Model", model}, {NULL, device}, {NULL, context}, {NULL, engine}, {"Output", json}, {NULL, help}}},
 
     {"chat", hr_cli_chat, {"MODEL"}, "[options]",
      "Hold a conversation in the terminal",
      SMALL_MODEL " --system 'Answer briefly.'",
      {{"Options", system_message}, {NULL, chat}, {NULL, help}, {SAMPLING_TITLE, sampling},
-      {"Model", model}, {NULL, device}, {NULL, engine}}},
+      {"Model", model}, {NULL, device}, {NULL, context}, {NULL, engine}}},
 
     {"tokenize", hr_cli_tokenize, {"MODEL"}, "[-p TEXT | -f FILE] [options]",
      "Print the token ids of a text",
@@ -132,7 +142,8 @@ const hr_cli_command hr_cli_commands[] = {
     {"bench", hr_cli_bench, {"MODEL"}, "[options]\n       headrace bench --ops [options]",
      "Time a model or the operators, beside a plain read of memory",
      "model.gguf -p 512 -n 128",
-     {{"Options", bench}, {NULL, json}, {NULL, help}, {"Model", model}, {NULL, device}, {NULL, engine}}},
+     {{"Options", bench}, {NULL, json}, {NULL, help},
+      {"Model", model}, {NULL, device}, {NULL, context}, {NULL, engine}}},
 
     {"check", hr_cli_check, {NULL}, "[options]",
      "Check every kernel of a device against the reference",
@@ -143,6 +154,11 @@ const hr_cli_command hr_cli_commands[] = {
      "Convert a model to GGUF and quantise it",
      SMALL_MODEL " smol.gguf --type q8_0",
      {{"Options", quantize}, {NULL, help}}},
+
+    {"eval", hr_cli_eval, {"MODEL"}, "[-p TEXT | -f FILE] [--against MODEL] [options]",
+     "Measure perplexity, and how far a model strays from another",
+     "model-q4_k_m.gguf -f book.txt --against model-bf16.gguf",
+     {{"Options", text}, {NULL, eval}, {NULL, json}, {NULL, help}, {"Model", model}, {NULL, device}, {NULL, engine}}},
 
     {"info", hr_cli_info, {"MODEL"}, "[options]",
      "Describe a model without loading its weights",

@@ -11,6 +11,7 @@ hr_status hr_cli_template(const hr_cli_arguments *arguments, hr_error *error);
 hr_status hr_cli_bench(const hr_cli_arguments *arguments, hr_error *error);
 hr_status hr_cli_check(const hr_cli_arguments *arguments, hr_error *error);
 hr_status hr_cli_quantize(const hr_cli_arguments *arguments, hr_error *error);
+hr_status hr_cli_eval(const hr_cli_arguments *arguments, hr_error *error);
 hr_status hr_cli_info(const hr_cli_arguments *arguments, hr_error *error);
 hr_status hr_cli_devices(const hr_cli_arguments *arguments, hr_error *error);
 hr_status hr_cli_pull(const hr_cli_arguments *arguments, hr_error *error);

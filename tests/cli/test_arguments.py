@@ -5,7 +5,20 @@ import re
 import pytest
 from support import ROOT
 
-COMMANDS = ["run", "chat", "tokenize", "template", "bench", "check", "quantize", "info", "devices", "pull", "list"]
+COMMANDS = [
+    "run",
+    "chat",
+    "tokenize",
+    "template",
+    "bench",
+    "check",
+    "quantize",
+    "eval",
+    "info",
+    "devices",
+    "pull",
+    "list",
+]
 
 
 def test_version_is_the_librarys(headrace):
