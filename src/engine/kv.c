@@ -6,70 +6,7 @@
 #include "base/bytes.h"
 #include "base/numbers.h"
 
-void hr_kv_init(hr_kv *kv, const hr_backend *backend, hr_program *program, const hr_plan *plan, hr_precision precision)
-{
-    *kv = (hr_kv){.backend = backend, .program = program, .group_count = plan->group_count};
-    for (size_t g = 0; g < kv->group_count; g++)
-        kv->groups[g] = (hr_kv_group){.window = plan->windows[g], .page_bytes = hr_plan_page_bytes(plan, g, precision)};
-}
-
-void hr_kv_free(hr_kv *kv)
-{
-    for (size_t g = 0; g < kv->group_count; g++)
-        free(kv->groups[g].pages);
-    *kv = (hr_kv){0};
-}
-
-uint64_t hr_kv_bytes(const hr_kv *kv)
-{
-    uint64_t bytes = 0;
-    for (size_t g = 0; g < kv->group_count; g++)
-        bytes += (uint64_t)kv->groups[g].used * kv->groups[g].page_bytes;
-    return bytes;
-}
-
-/* Pages */
-
-/* Makes `wanted` pages of a group free. It grows only by what the freed pages do not cover. */
-static hr_status stock_pages(hr_kv *kv, size_t g, size_t wanted, hr_error *error)
-{
-    hr_kv_group *group = &kv->groups[g];
-    const size_t count = group->used + wanted;
-    if (count <= group->count)
-        return HR_OK;
-    if (count > INT32_MAX || !HR_GROW(group->pages, group->capacity, count))
-        return hr_fail_memory(error);
-    const hr_status status = kv->backend->program_reserve(kv->program, g, count, error);
-    if (status != HR_OK) {
-        hr_error_prefix(error, "cannot grow the KV cache past %.1f MB", (double)hr_kv_bytes(kv) / 1e6);
-        return status;
-    }
-    for (size_t page = count; page-- > group->count;) {
-        group->pages[page] = (hr_kv_page){.next_free = group->first_free};
-        group->first_free = (int32_t)page;
-    }
-    group->count = count;
-    return HR_OK;
-}
-
-static int32_t take_page(hr_kv_group *group)
-{
-    const int32_t page = group->first_free;
-    group->first_free = group->pages[page].next_free;
-    group->pages[page].references = 1;
-    group->used++;
-    return page;
-}
-
-static void drop_page(hr_kv_group *group, int32_t *entry)
-{
-    if (*entry != HR_NONE && --group->pages[*entry].references == 0) {
-        group->pages[*entry].next_free = group->first_free;
-        group->first_free = *entry;
-        group->used--;
-    }
-    *entry = HR_NONE;
-}
+/* Pages and snapshots */
 
 /* A run that starts at `position` needs the table's entries from first_needed up to pages_before. */
 static size_t first_needed(const hr_kv_group *group, size_t position)
@@ -85,28 +22,86 @@ static size_t pages_before(size_t position)
 static bool in_snapshot(const hr_kv_group *group, const hr_kv_text *text, size_t index)
 {
     /* To answer the same prompt again, its last token is computed again: so the window starts one token earlier. */
-    for (size_t s = 0; s < text->snapshot_count; s++)
-        if (index >= first_needed(group, text->snapshots[s] - 1) && index < pages_before(text->snapshots[s]))
+    for (size_t s = 0; s < text->snapshots.count; s++) {
+        const size_t position = text->snapshots.at[s].position;
+        if (index >= first_needed(group, position - 1) && index < pages_before(position))
             return true;
+    }
     return false;
+}
+
+static void drop_snapshot(hr_kv *kv, hr_snapshots *snapshots, size_t s)
+{
+    hr_page_drop(&kv->groups[HR_STATE_GROUP], &snapshots->at[s].state);
+    snapshots->count--;
+    memmove(&snapshots->at[s], &snapshots->at[s + 1], (snapshots->count - s) * sizeof *snapshots->at);
+}
+
+static void add_snapshot(hr_kv *kv, hr_snapshots *snapshots, hr_snapshot snapshot)
+{
+    if (snapshots->count == HR_MAX_SNAPSHOTS)
+        drop_snapshot(kv, snapshots, hr_snapshots_least_useful(snapshots, &snapshot));
+    snapshots->at[snapshots->count++] = snapshot;
+}
+
+void hr_kv_snapshot_window(hr_kv *kv, hr_kv_text *text, size_t position)
+{
+    add_snapshot(kv, &text->snapshots, (hr_snapshot){.position = position, .state = HR_NONE});
+}
+
+void hr_kv_snapshot_state(hr_kv *kv, hr_kv_text *text, bool marked)
+{
+    hr_snapshots *snapshots = &text->snapshots;
+    if (hr_snapshots_end(snapshots) == text->computed) {
+        snapshots->at[snapshots->count - 1].marked |= marked;
+        return;
+    }
+    const int32_t state = hr_page_share(&kv->groups[HR_STATE_GROUP], text->state);
+    add_snapshot(kv, snapshots, (hr_snapshot){.position = text->computed, .state = state, .marked = marked});
+}
+
+/* The latest state that a text has at or before a position. At 0 there is no page. */
+static hr_snapshot state_before(const hr_kv_text *text, size_t position)
+{
+    if (text->computed > 0 && position >= text->computed)
+        return (hr_snapshot){.position = text->computed, .state = text->state};
+    for (size_t s = text->snapshots.count; s-- > 0;)
+        if (text->snapshots.at[s].position <= position)
+            return text->snapshots.at[s];
+    return (hr_snapshot){.state = HR_NONE};
+}
+
+static int32_t current_state(const hr_kv *kv, const hr_kv_text *text)
+{
+    return kv->has_state && text->computed > 0 ? text->state : HR_NONE;
 }
 
 /* Moves a text to `computed` tokens, and keeps only the pages of its window and of its snapshots. */
 static void settle(hr_kv *kv, hr_kv_text *text, size_t computed)
 {
     text->computed = computed;
-    while (text->snapshot_count > 0 && text->snapshots[text->snapshot_count - 1] > computed)
-        text->snapshot_count--;
+    while (hr_snapshots_end(&text->snapshots) > computed)
+        drop_snapshot(kv, &text->snapshots, text->snapshots.count - 1);
     for (size_t g = 0; g < kv->group_count; g++) {
         hr_kv_group *group = &kv->groups[g];
         hr_page_table *table = &text->tables[g];
         while (table->count > pages_before(computed))
-            drop_page(group, &table->pages[--table->count]);
+            hr_page_drop(group, &table->pages[--table->count]);
         const size_t unseen = first_needed(group, computed);
         for (size_t n = 0; n < unseen; n++)
             if (table->pages[n] != HR_NONE && !in_snapshot(group, text, n))
-                drop_page(group, &table->pages[n]);
+                hr_page_drop(group, &table->pages[n]);
     }
+}
+
+/* Moves a text to a resume point of `source`, which is itself or a text whose pages it has just come to share. */
+static void resume(hr_kv *kv, hr_kv_text *text, const hr_kv_text *source, size_t position)
+{
+    hr_kv_group *states = &kv->groups[HR_STATE_GROUP];
+    int32_t old = current_state(kv, text);
+    text->state = kv->has_state ? hr_page_share(states, state_before(source, position).state) : HR_NONE;
+    hr_page_drop(states, &old);
+    settle(kv, text, position);
 }
 
 /* Texts */
@@ -131,13 +126,21 @@ static size_t last_missing(const hr_kv *kv, const hr_kv_text *text, size_t posit
     return SIZE_MAX;
 }
 
+size_t hr_kv_common(const hr_kv_text *text, const int32_t *tokens, size_t limit)
+{
+    const size_t most = hr_min(limit, text->length);
+    size_t count = 0;
+    while (count < most && text->tokens[count] == tokens[count])
+        count++;
+    return count;
+}
+
 /* The latest position, within the prefix that `text` has computed of `tokens`, from which it can go on. */
 static size_t resume_point(const hr_kv *kv, const hr_kv_text *text, const int32_t *tokens, size_t limit)
 {
-    const size_t most = hr_min(limit, text->computed);
-    size_t position = 0;
-    while (position < most && text->tokens[position] == tokens[position])
-        position++;
+    size_t position = hr_kv_common(text, tokens, hr_min(limit, text->computed));
+    if (kv->has_state) /* a state that is kept has its windows too */
+        return state_before(text, position).position;
     for (size_t missing; (missing = last_missing(kv, text, position)) != SIZE_MAX;)
         position = missing * HR_PAGE_TOKENS;
     return position;
@@ -147,7 +150,7 @@ hr_status hr_kv_assign(hr_kv *kv, hr_kv_text *text, const int32_t *tokens, size_
 {
     if (!make_room(kv, text, count))
         return hr_fail_memory(error);
-    settle(kv, text, resume_point(kv, text, tokens, limit));
+    resume(kv, text, text, resume_point(kv, text, tokens, limit));
     memcpy(text->tokens, tokens, count * sizeof *tokens);
     text->length = count;
     return HR_OK;
@@ -163,7 +166,8 @@ hr_status hr_kv_append(hr_kv *kv, hr_kv_text *text, int32_t token, hr_error *err
 
 void hr_kv_release(hr_kv *kv, hr_kv_text *text)
 {
-    settle(kv, text, 0);
+    hr_kv_rest(kv, text);
+    resume(kv, text, text, 0);
     for (size_t g = 0; g < kv->group_count; g++)
         free(text->tables[g].pages);
     free(text->tokens);
@@ -177,19 +181,16 @@ size_t hr_kv_reusable(const hr_kv *kv, const hr_kv_text *text, const hr_kv_text 
 
 void hr_kv_share(hr_kv *kv, hr_kv_text *text, const hr_kv_text *donor, size_t count)
 {
-    settle(kv, text, 0);
+    resume(kv, text, text, 0);
     for (size_t g = 0; g < kv->group_count; g++) {
         hr_page_table *table = &text->tables[g];
-        for (; table->count < pages_before(count); table->count++) {
-            const int32_t page = donor->tables[g].pages[table->count];
-            table->pages[table->count] = page;
-            if (page != HR_NONE)
-                kv->groups[g].pages[page].references++;
-        }
+        for (; table->count < pages_before(count); table->count++)
+            table->pages[table->count] = hr_page_share(&kv->groups[g], donor->tables[g].pages[table->count]);
     }
-    memcpy(text->snapshots, donor->snapshots, sizeof text->snapshots);
-    text->snapshot_count = donor->snapshot_count;
-    settle(kv, text, count);
+    text->snapshots = donor->snapshots;
+    for (size_t s = 0; s < text->snapshots.count; s++)
+        hr_page_share(&kv->groups[HR_STATE_GROUP], text->snapshots.at[s].state);
+    resume(kv, text, donor, count);
 }
 
 /* Steps */
@@ -201,42 +202,85 @@ static hr_status prepare_group(hr_kv *kv, size_t g, hr_kv_text *text, size_t cou
     const size_t end = pages_before(text->computed + count);
     /* The run starts in this page, which is in the table only if it is partly filled. */
     int32_t *partial = &table->pages[text->computed / HR_PAGE_TOKENS];
-    const bool shared = text->computed % HR_PAGE_TOKENS != 0 && group->pages[*partial].references > 1;
-    HR_TRY(stock_pages(kv, g, end - table->count + shared, error));
+    const bool shared = text->computed % HR_PAGE_TOKENS != 0 && hr_page_is_shared(group, *partial);
+    HR_TRY(hr_page_stock(kv, g, end - table->count + shared, error));
     if (shared) {
         HR_TRY(kv->backend->program_copy_page(kv->program, g, group->first_free, *partial, error));
-        drop_page(group, partial);
-        *partial = take_page(group);
+        hr_page_drop(group, partial);
+        *partial = hr_page_take(group);
     }
     while (table->count < end)
-        table->pages[table->count++] = take_page(group);
+        table->pages[table->count++] = hr_page_take(group);
+    return HR_OK;
+}
+
+/* Frees a page of state at the cost of the text's earliest snapshot that nothing else names. */
+static bool give_up_snapshot(hr_kv *kv, hr_kv_text *text)
+{
+    for (size_t s = 0; s < text->snapshots.count; s++) {
+        if (!hr_page_is_shared(&kv->groups[HR_STATE_GROUP], text->snapshots.at[s].state)) {
+            drop_snapshot(kv, &text->snapshots, s);
+            return true;
+        }
+    }
+    return false;
+}
+
+static hr_status prepare_state(hr_kv *kv, hr_kv_text *text, hr_run *run, hr_error *error)
+{
+    if (!text->has_next_state) {
+        hr_error failure;
+        const hr_status status = hr_page_stock(kv, HR_STATE_GROUP, 1, &failure);
+        if (status != HR_OK && (status != HR_ERROR_MEMORY || !give_up_snapshot(kv, text)))
+            return hr_fail(error, status, "%s", failure.message);
+        text->next_state = hr_page_take(&kv->groups[HR_STATE_GROUP]);
+        text->has_next_state = true;
+    }
+    run->state_to = text->next_state;
+    /* At position 0 nothing is read, but a back end may still look the page up. */
+    run->state_from = text->computed > 0 ? text->state : text->next_state;
     return HR_OK;
 }
 
 hr_status hr_kv_prepare(hr_kv *kv, hr_kv_text *text, size_t count, hr_run *run, hr_error *error)
 {
     *run = (hr_run){.count = count, .position = text->computed};
-    for (size_t g = 0; g < kv->group_count; g++) {
-        const hr_status status = prepare_group(kv, g, text, count, error);
-        if (status != HR_OK) {
-            hr_kv_advance(kv, text, 0);
-            return status;
-        }
+    hr_status status = HR_OK;
+    for (size_t g = 0; g < kv->group_count && status == HR_OK; g++) {
+        status = prepare_group(kv, g, text, count, error);
         run->pages[g] = text->tables[g].pages;
     }
-    return HR_OK;
+    if (status == HR_OK && kv->has_state)
+        status = prepare_state(kv, text, run, error);
+    if (status != HR_OK)
+        hr_kv_advance(kv, text, 0);
+    return status;
 }
 
-void hr_kv_snapshot(hr_kv_text *text, size_t position)
+bool hr_kv_state_is_spare(const hr_kv *kv, const hr_kv_text *text)
 {
-    if (text->snapshot_count == HR_MAX_SNAPSHOTS) {
-        memmove(&text->snapshots[1], &text->snapshots[2], (HR_MAX_SNAPSHOTS - 2) * sizeof text->snapshots[0]);
-        text->snapshot_count--;
-    }
-    text->snapshots[text->snapshot_count++] = position;
+    const int32_t state = current_state(kv, text);
+    return state != HR_NONE && !hr_page_is_shared(&kv->groups[HR_STATE_GROUP], state);
 }
 
 void hr_kv_advance(hr_kv *kv, hr_kv_text *text, size_t count)
 {
+    if (count == 0) {
+        hr_kv_rest(kv, text);
+    } else if (kv->has_state) {
+        int32_t old = current_state(kv, text);
+        text->has_next_state = hr_kv_state_is_spare(kv, text);
+        if (!text->has_next_state)
+            hr_page_drop(&kv->groups[HR_STATE_GROUP], &old);
+        text->state = text->next_state;
+        text->next_state = old;
+    }
     settle(kv, text, text->computed + count);
+}
+
+void hr_kv_rest(hr_kv *kv, hr_kv_text *text)
+{
+    if (text->has_next_state)
+        hr_page_drop(&kv->groups[HR_STATE_GROUP], &text->next_state);
+    text->has_next_state = false;
 }

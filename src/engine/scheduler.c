@@ -98,7 +98,7 @@ static void add_run(step_draft *draft, hr_sequence *sequence, size_t room)
     /* Each time, since sequences that started together have only now computed what they share. */
     hr_sequence_borrow(sequence);
     const size_t start = sequence->text.computed;
-    size_t count = hr_min(waiting_tokens(sequence), room);
+    size_t count = hr_min(hr_min(waiting_tokens(sequence), room), hr_sequence_begin_run(sequence));
     if (!draft->alone)
         count = hr_min(count, hr_max(start, sequence->first_output) - start + MAX_SHARED_ROWS);
 
@@ -135,6 +135,8 @@ static void fill(step_draft *draft)
     for (size_t i = 0; i < scheduler->count && draft->step.token_count < batch; i++)
         if (waiting_tokens(scheduler->queue[i]) > 1)
             add_run(draft, scheduler->queue[i], batch - draft->step.token_count);
+    for (size_t i = 0; i < draft->step.run_count; i++)
+        scheduler->runs[i].state_is_spare = hr_kv_state_is_spare(&draft->model->kv, &scheduler->members[i]->text);
 }
 
 /* Running a step */

@@ -42,6 +42,7 @@ void hr_sequence_stop(hr_sequence *sequence)
     sequence->failure.status = HR_OK;
     sequence->logits = NULL;
     hr_reply_free(&sequence->reply);
+    hr_kv_rest(&sequence->model->kv, &sequence->text);
 }
 
 /* Starting */
@@ -90,12 +91,37 @@ void hr_sequence_borrow(hr_sequence *sequence)
     }
 }
 
+static hr_marks find_marks(const hr_sequence *sequence, const int32_t *tokens)
+{
+    const hr_model *model = sequence->model;
+    const size_t limit = reuse_limit(sequence);
+    size_t fork = 0;
+    for (size_t i = 0; i < model->scheduler.count; i++)
+        fork = hr_max(fork, hr_kv_common(&model->scheduler.queue[i]->text, tokens, limit));
+    return hr_marks_find(model->tokenizer, tokens, sequence->prompt_length, fork, limit);
+}
+
+size_t hr_sequence_begin_run(hr_sequence *sequence)
+{
+    hr_kv *kv = &sequence->model->kv;
+    hr_kv_text *text = &sequence->text;
+    const size_t position = text->computed;
+    if (!kv->has_state || position >= sequence->prompt_length)
+        return SIZE_MAX;
+    const bool marked = hr_marks_next(&sequence->marks, &text->snapshots, position) == position;
+    if (marked || position >= hr_snapshots_end(&text->snapshots) + HR_SNAPSHOT_SPACING)
+        hr_kv_snapshot_state(kv, text, marked);
+    return hr_marks_next(&sequence->marks, &text->snapshots, position + 1) - position;
+}
+
 /* Queues a checked text, of which the last `rows` tokens need the head. */
 static hr_status begin(hr_sequence *sequence, const int32_t *tokens, size_t count, size_t rows, hr_error *error)
 {
     hr_model *model = sequence->model;
     sequence->prompt_length = count;
     sequence->first_output = count - rows;
+    if (model->kv.has_state)
+        sequence->marks = find_marks(sequence, tokens);
     HR_TRY(hr_kv_assign(&model->kv, &sequence->text, tokens, count, reuse_limit(sequence), error));
     sequence->cached_tokens = sequence->text.computed;
     hr_sequence_borrow(sequence);
@@ -191,15 +217,17 @@ void hr_sequence_advance(hr_sequence *sequence, size_t count, const int32_t *bes
     hr_model *model = sequence->model;
     hr_kv_text *text = &sequence->text;
     const size_t start = text->computed;
-    for (size_t end = start + 1; end <= start + count; end++)
+    for (size_t end = start + 1; end <= start + count && !model->kv.has_state; end++)
         if (end == sequence->prompt_length || hr_tokenizer_is_end(model->tokenizer, text->tokens[end - 1]))
-            hr_kv_snapshot(text, end);
+            hr_kv_snapshot_window(&model->kv, text, end);
     hr_kv_advance(&model->kv, text, count);
 
     sequence->running = text->computed < text->length;
     const size_t first = hr_max(start, sequence->first_output);
     if (first < text->computed && take_outputs(sequence, first, best, logits, &sequence->failure) != HR_OK)
         sequence->running = false;
+    if (!sequence->running)
+        hr_kv_rest(&model->kv, text);
 }
 
 /* Waiting for results */

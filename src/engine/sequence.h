@@ -13,6 +13,7 @@ struct hr_sequence {
     hr_error failure; /* why it stopped, unless the status is HR_OK */
 
     size_t prompt_length, cached_tokens;
+    hr_marks marks;      /* of the prompt, if the model has state */
     size_t first_output; /* tokens from this position on need the head */
     /* Their results go to one of these: the buffer of hr_sequence_logits, or else the reply. */
     float *logits;
@@ -21,6 +22,8 @@ struct hr_sequence {
 
 /* Takes over what another sequence has computed of this one's text, if that is more than it has. */
 void hr_sequence_borrow(hr_sequence *sequence);
+/* Before each run: takes a snapshot if one is due, and gives the most tokens that the run may have before the next. */
+size_t hr_sequence_begin_run(hr_sequence *sequence);
 /* Whether its outputs need their logits on the host, whatever the back end. */
 bool hr_sequence_needs_logits(const hr_sequence *sequence);
 hr_history hr_sequence_history(const hr_sequence *sequence);

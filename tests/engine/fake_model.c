@@ -14,6 +14,7 @@ typedef struct fake_page {
     fake_slot slots[HR_PAGE_TOKENS];
     size_t written_in; /* the last step that wrote it */
     const hr_run *writer;
+    int32_t swaps_with; /* of a state whose run had a spare one */
 } fake_page;
 
 static uint64_t extend_hash(uint64_t hash, int32_t token)
@@ -93,6 +94,31 @@ static void check_run(fake_model *fake, const hr_run *run)
     }
 }
 
+/* Follows write_run, so it compares the state with what the caches hold. */
+static void write_state(fake_model *fake, const hr_run *run)
+{
+    fake_page *to = page_at(fake, HR_STATE_GROUP, run->state_to);
+    assert_int_not_equal(to->written_in, fake->steps);
+    to->written_in = fake->steps;
+    to->slots[0].after = hash_at(fake, run, run->position + run->count - 1);
+    to->swaps_with = run->state_is_spare ? run->state_from : HR_NONE;
+}
+
+static void check_state(fake_model *fake, const hr_run *run)
+{
+    fake_page *from = page_at(fake, HR_STATE_GROUP, run->state_from);
+    if (run->position > 0) {
+        assert_int_not_equal(from->written_in, fake->steps);
+        assert_int_equal(from->slots[0].after, hash_at(fake, run, run->position - 1));
+        fake->swapped_runs += from->swaps_with == run->state_to;
+    }
+    /* As a back end that runs ahead would. */
+    if (run->state_is_spare) {
+        from->slots[0].after = 0;
+        fake->spare_runs++;
+    }
+}
+
 static void write_output(fake_model *fake, const hr_step *step, size_t row, const hr_run *run, size_t position)
 {
     float logits[FAKE_VOCABULARY];
@@ -121,6 +147,8 @@ static hr_status fake_step(hr_program *program, const hr_step *step, hr_error *e
     for (size_t r = 0; r < step->run_count; first += step->runs[r++].count)
         write_run(fake, &step->runs[r], step->tokens + first);
     assert_int_equal(first, step->token_count);
+    for (size_t r = 0; r < step->run_count && fake->has_state; r++)
+        write_state(fake, &step->runs[r]);
     HR_TRY(inject(fake, FAULT_STEP, error));
 
     size_t row = 0;
@@ -128,6 +156,8 @@ static hr_status fake_step(hr_program *program, const hr_step *step, hr_error *e
     for (size_t r = 0; r < step->run_count; first += step->runs[r++].count) {
         const hr_run *run = &step->runs[r];
         check_run(fake, run);
+        if (fake->has_state)
+            check_state(fake, run);
         for (; row < step->output_count && (size_t)step->outputs[row] < first + run->count; row++) {
             assert_true(row == 0 || step->outputs[row] > step->outputs[row - 1]);
             write_output(fake, step, row, run, run->position + (size_t)step->outputs[row] - first);
@@ -172,7 +202,7 @@ static hr_status fake_create(hr_device *device, const hr_plan *plan, const hr_pr
 
 static void fake_destroy(hr_program *program)
 {
-    for (size_t g = 0; g < HR_MAX_KV_GROUPS; g++)
+    for (size_t g = 0; g <= HR_STATE_GROUP; g++)
         free(((fake_model *)program)->pages[g]);
 }
 
@@ -228,6 +258,9 @@ hr_status fake_open(fake_model *fake, const char *folder, hr_error *error)
     fake->group_count = hr_max(fake->group_count, 1);
     for (size_t g = 0; g < fake->group_count; g++)
         hr_plan_cache(&model->plan, 1, 1, fake->windows[g]);
+    if (fake->has_state)
+        hr_plan_state(&model->plan,
+                      &(hr_state){.key_heads = 1, .value_heads = 1, .key_size = 128, .value_size = 128, .taps = 1});
     hr_plan_matrix(&model->plan, &(hr_matrix){.type = hr_type_find(HR_F32), .rows = 1000, .columns = 2000});
     model->plan.vocabulary = FAKE_VOCABULARY;
     model->plan.context = FAKE_CONTEXT;

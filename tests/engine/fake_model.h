@@ -2,7 +2,7 @@
  *
  * In place of keys and values, a slot of a page holds a hash of the text up to its position. The back end follows
  * the chain of hashes through all that a query sees, and makes its logits from the last. So a test that knows the
- * text knows the logits, and any wrong page shows. */
+ * text knows the logits, and any wrong page shows. A page of recurrent state holds one such hash. */
 #ifndef HR_TESTS_ENGINE_FAKE_MODEL_H
 #define HR_TESTS_ENGINE_FAKE_MODEL_H
 
@@ -18,6 +18,7 @@ enum {
     FAKE_VOCABULARY = 262,
     FAKE_CONTEXT = 4096,
     FAKE_SLOT_BYTES = 4, /* what the plan says that a token of one group takes */
+    FAKE_STATE_BYTES = 1 << 16,
 };
 
 typedef enum fake_fault { FAULT_NONE, FAULT_RESERVE, FAULT_COPY, FAULT_STEP } fake_fault;
@@ -26,6 +27,7 @@ typedef struct fake_model {
     /* Set these before fake_open. The first window is not 1. */
     size_t windows[HR_MAX_KV_GROUPS];
     size_t group_count; /* default 1 */
+    bool has_state;
     size_t batch, context;
     uint64_t memory; /* default: plenty */
 
@@ -36,8 +38,9 @@ typedef struct fake_model {
 
     hr_model *model;
     size_t steps, tokens, copies, steps_with_logits;
-    size_t page_counts[HR_MAX_KV_GROUPS];
-    struct fake_page *pages[HR_MAX_KV_GROUPS];
+    size_t spare_runs, swapped_runs; /* those that could be run ahead of, and those that were as then expected */
+    size_t page_counts[HR_STATE_GROUP + 1];
+    struct fake_page *pages[HR_STATE_GROUP + 1];
 } fake_model;
 
 /* `folder` gets the tokenizer's file. Close `fake->model`, on failure too. */

@@ -112,6 +112,26 @@ static void act(world *w)
     }
 }
 
+static void count_pages(const hr_kv_text *text, size_t g, uint32_t *references)
+{
+    for (size_t n = 0; n < text->tables[g].count; n++)
+        if (text->tables[g].pages[n] != HR_NONE)
+            references[text->tables[g].pages[n]]++;
+}
+
+static void count_states(const hr_sequence *sequence, uint32_t *references)
+{
+    const hr_kv_text *text = &sequence->text;
+    for (size_t s = 0; s < text->snapshots.count; s++)
+        references[text->snapshots.at[s].state]++;
+    if (text->computed > 0)
+        references[text->state]++;
+    if (text->has_next_state) {
+        assert_true(sequence->running);
+        references[text->next_state]++;
+    }
+}
+
 /* Counts the references again from the tables, and walks the free list. */
 static void audit_group(const world *w, size_t g)
 {
@@ -119,10 +139,10 @@ static void audit_group(const world *w, size_t g)
     uint32_t references[CALLERS * (CONTEXT / HR_PAGE_TOKENS + 2)] = {0};
     assert_in_range(group->count, 0, HR_COUNT(references));
     for (const caller *c = w->callers; c < w->callers + CALLERS; c++) {
-        const hr_page_table table = c->sequence != NULL ? c->sequence->text.tables[g] : (hr_page_table){0};
-        for (size_t n = 0; n < table.count; n++)
-            if (table.pages[n] != HR_NONE)
-                references[table.pages[n]]++;
+        if (c->sequence != NULL && g == HR_STATE_GROUP)
+            count_states(c->sequence, references);
+        else if (c->sequence != NULL)
+            count_pages(&c->sequence->text, g, references);
     }
     size_t used = 0;
     for (size_t page = 0; page < group->count; page++) {
@@ -144,6 +164,8 @@ static void run_world(const char *folder, fake_model fake, uint64_t seed)
         act(&w);
         for (size_t g = 0; g < w.fake.group_count; g++)
             audit_group(&w, g);
+        if (w.fake.has_state)
+            audit_group(&w, HR_STATE_GROUP);
     }
     assert_true(w.pieces > 0 && w.reused > 0 && w.failures > 0 && w.fake.copies > 0);
     for (size_t i = 0; i < CALLERS; i++)
@@ -159,6 +181,8 @@ static void random_use_keeps_the_cache_right(void **state)
         {.windows = {100}, .group_count = 1},
         {.windows = {0, 64}, .group_count = 2},
         {.windows = {5, 0, 1, 129}, .group_count = 4},
+        {.windows = {0}, .group_count = 1, .has_state = true},
+        {.windows = {70, 0}, .group_count = 2, .has_state = true},
     };
     const size_t batches[] = {3, 64, 101, 512};
     for (size_t s = 0; s < HR_COUNT(shapes); s++) {
