@@ -28,6 +28,14 @@ size_t hr_tokenizer_count(const hr_tokenizer *tokenizer);
 hr_status hr_tokenizer_encode(const hr_tokenizer *tokenizer, const char *text, size_t length,
                               const hr_encode_options *options, hr_tokens *tokens, hr_error *error);
 
+/* Appends one text's tokens, or a pair's, with those that the tokenizer puts round them. `second` may be NULL.
+ * `*second_type` is how many of the appended tokens come before the first of type 1, or 0 if all have type 0. */
+hr_status hr_tokenizer_frame(const hr_tokenizer *tokenizer, const hr_tokens *first, const hr_tokens *second,
+                             hr_tokens *out, size_t *second_type, hr_error *error);
+/* How many tokens that adds, and how many of them go before a single text. */
+size_t hr_tokenizer_frame_size(const hr_tokenizer *tokenizer, bool is_pair);
+size_t hr_tokenizer_opening_size(const hr_tokenizer *tokenizer);
+
 bool hr_tokenizer_is_control(const hr_tokenizer *tokenizer, int32_t token);
 /* Whether a reply ends here: EOS and the end-of-turn tokens that the model's files name or spell. */
 bool hr_tokenizer_is_end(const hr_tokenizer *tokenizer, int32_t token);
@@ -48,5 +56,7 @@ void hr_decoder_finish(hr_decoder *decoder, hr_bytes *out);
 
 /* Writes the tokenizer.ggml.* keys, with the vocabulary padded to `rows` tokens. */
 hr_status hr_tokenizer_export(const hr_tokenizer *tokenizer, size_t rows, hr_gguf_metadata *metadata, hr_error *error);
+/* For a reranker: writes the frame of a pair, unless it is the one that readers assume. */
+void hr_tokenizer_export_pair(const hr_tokenizer *tokenizer, hr_gguf_metadata *metadata);
 
 #endif

@@ -38,10 +38,9 @@ def test_a_megabyte_of_one_letter_is_tokenized(result, model, tokenizer):
 
 def test_a_vocabulary_only_file_is_enough(result, test_data):
     for path in sorted((test_data / "data/tokenizers").glob("*.gguf")):
-        if "bert" not in path.name:
-            text = path.with_suffix(".gguf.inp").read_bytes().split(b"\n__ggml_vocab_test__\n")[-2]
-            expected = path.with_suffix(".gguf.out").read_text().splitlines()[-1].split()
-            assert result("tokenize", path, "--plain", stdin=text)["tokens"] == [int(i) for i in expected]
+        text = path.with_suffix(".gguf.inp").read_bytes().split(b"\n__ggml_vocab_test__\n")[-2]
+        expected = path.with_suffix(".gguf.out").read_text().splitlines()[-1].split()
+        assert result("tokenize", path, "--plain", stdin=text)["tokens"] == [int(i) for i in expected]
 
 
 def test_template_prints_the_prompt_with_nothing_added(headrace, result, model, tokenizer):

@@ -1,4 +1,4 @@
-"""Small tokenizers of the two common kinds, as a Hugging Face folder holds them."""
+"""Small tokenizers of the common kinds, as a Hugging Face folder holds them."""
 
 import json
 
@@ -60,8 +60,28 @@ def sentencepiece():
     return tokenizer, specials, {"bos_token": "<s>", "eos_token": END_OF_TURN, "unk_token": "<unk>"}
 
 
+def wordpiece():
+    """As BERT: it lowers case, and frames a text or a pair with [CLS] and [SEP]."""
+    specials = ["[PAD]", "[UNK]", "[SEP]", "[CLS]", "[MASK]"]
+    alphabet = [*"abcdefghijklmnopqrstuvwxyz0123456789"]
+    words = WORDS.lower().split()
+    pieces = [piece for word in words for end in range(1, len(word)) for piece in (word[:end], "##" + word[end:])]
+    known = [*specials, *".,:?'[]#", *alphabet, *("##" + letter for letter in alphabet), *words, *pieces]
+    tokens = list(dict.fromkeys(known + [f"[unused{i}]" for i in range(SIZE)]))[:SIZE]
+    normalizer = {"clean_text": True, "handle_chinese_chars": True, "strip_accents": None, "lowercase": True}
+    model = {"unk_token": "[UNK]", "continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
+    tokenizer = {
+        "normalizer": {"type": "BertNormalizer", **normalizer},
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "post_processor": {"type": "BertProcessing", "cls": ["[CLS]", 3], "sep": ["[SEP]", 2]},
+        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
+        "model": {"type": "WordPiece", "vocab": {token: i for i, token in enumerate(tokens)}, **model},
+    }
+    return tokenizer, specials, {"tokenizer_class": "BertTokenizer", "pad_token": "[PAD]", "unk_token": "[UNK]"}
+
+
 def write(folder, kind, chat_template=CHAT_TEMPLATE):
-    """`kind` is one of the two functions above. In both, token 2 ends a turn."""
+    """`kind` is one of the functions above. In each, token 2 ends a turn or a text."""
     tokenizer, specials, roles = kind()
     flags = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
     added = [{"id": i, "content": token, **flags} for i, token in enumerate(specials)]

@@ -5,7 +5,7 @@ import random
 import pytest
 import tokenizers
 from support import texts
-from support.library import PARSE_SPECIAL, HeadraceError, Tokenizer
+from support.library import PARSE_SPECIAL, Tokenizer
 from support.texts import assert_same
 
 MEGABYTE = 1 << 20
@@ -61,12 +61,6 @@ def test_vocabulary_files_give_their_recorded_tokens(name, test_data):
             tokens = [int(token) for token in line.split()]
             assert ours.encode(text, 0) == tokens, text
             assert ours.decode(tokens) == text
-
-
-def test_wordpiece_is_refused_by_name(test_data):
-    with pytest.raises(HeadraceError, match="WordPiece") as caught:
-        Tokenizer(test_data / "data" / "tokenizers" / "bert-bge.gguf")
-    assert caught.value.status == "unsupported"
 
 
 def test_any_tokens_decode_as_tokenizers_decodes_them(tmp_path):

@@ -72,11 +72,13 @@ void hr_decoder_push(hr_decoder *decoder, const hr_tokenizer *tokenizer, int32_t
     if (kind == HR_TOKEN_UNUSED || (hr_kind_is_control(kind) && !decoder->show_control))
         return;
     const hr_decoding *rules = &tokenizer->decoding;
-    const hr_span spelling = hr_vocabulary_spelling(&tokenizer->vocabulary, token);
+    hr_span spelling = hr_vocabulary_spelling(&tokenizer->vocabulary, token);
     const bool first = decoder->at_start;
     decoder->at_start = false;
     sink to = {decoder, first && rules->opening == HR_OPENING_DROP_SPACE, out};
-    if (rules->spaced && !first)
+    if (!first &&
+        (rules->word_pieces ? hr_wordpiece_decode(hr_span_of(rules->continuation), rules->cleans_up, &spelling)
+                            : rules->spaced))
         put_byte(&to, ' ');
 
     const int byte = rules->byte_tokens ? hr_bpe_spelled_byte(spelling) : -1;

@@ -30,6 +30,8 @@ static hr_status encode_from_stage(void *user, hr_span text)
     }
     if (text.length == 0)
         return HR_OK;
+    if (e->tokenizer->wordpiece.is_used)
+        return hr_wordpiece_encode(&e->tokenizer->wordpiece, &e->tokenizer->vocabulary, text, e->out, e->error);
     return hr_bpe_encode(&e->tokenizer->bpe, &e->tokenizer->vocabulary, &e->work, text, e->out, e->error);
 }
 

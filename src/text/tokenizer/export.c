@@ -1,5 +1,5 @@
-/* Writes a tokenizer as GGUF keys. GGUF has two forms: byte-level merges behind a named pre-tokenizer, and
- * SentencePiece scores. A tokenizer that neither form reproduces is refused. */
+/* Writes a tokenizer as GGUF keys. GGUF has three forms: byte-level merges behind a named pre-tokenizer,
+ * SentencePiece scores, and BERT's WordPiece. A tokenizer that no form reproduces is refused. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -239,7 +239,7 @@ static hr_status put_scores(exporter *e)
     return HR_OK;
 }
 
-/* What both forms share */
+/* What all forms share */
 
 static hr_status check_added(const exporter *e, const hr_added_set *set, bool normalized)
 {
@@ -279,7 +279,7 @@ static hr_status choose_types(const exporter *e)
 }
 
 /* llama.cpp stops at a repeated spelling, so each unused row gets one of its own. */
-static void put_tokens(const exporter *e)
+static void put_tokens(exporter *e)
 {
     hr_gguf_put_strings(e->out, KEY("tokens"), e->rows);
     for (int32_t id = 0; (size_t)id < e->rows; id++) {
@@ -291,6 +291,10 @@ static void put_tokens(const exporter *e)
             snprintf(filler, sizeof filler, "[PAD%zu]", n);
             if (hr_vocabulary_find(e->vocabulary, hr_span_of(filler)) == HR_NO_TOKEN)
                 spelling = hr_span_of(filler);
+        }
+        if (e->tokenizer->wordpiece.is_used) {
+            hr_wordpiece_to_gguf(spelling, (hr_token_kind)e->types[id], &e->text);
+            spelling = (hr_span){e->text.data, e->text.length};
         }
         hr_gguf_put_item(e->out, spelling.text, spelling.length);
     }
@@ -343,8 +347,13 @@ static hr_status put_tokenizer(exporter *e)
     HR_TRY(check_added(e, &e->tokenizer->added_normalized, true));
     const hr_steps *steps = &e->tokenizer->pre_tokenizer;
     const bool byte_level = steps->count > 0 && steps->items[steps->count - 1].kind == HR_STEP_BYTE_LEVEL;
-    HR_TRY(byte_level ? put_merges(e) : put_scores(e));
+    const char *unusual = NULL;
+    if (!e->tokenizer->wordpiece.is_used)
+        HR_TRY(byte_level ? put_merges(e) : put_scores(e));
+    else if ((unusual = hr_wordpiece_export(e->tokenizer, e->out)) != NULL)
+        return refuse(e->error, "its %s is not BERT's", unusual);
     put_tokens(e);
+    HR_TRY(hr_bytes_status(&e->text, e->error));
     HR_TRY(put_special_tokens(e));
     return hr_bytes_status(&e->out->bytes, e->error);
 }

@@ -6,6 +6,7 @@
 #include "text/tokenizer/added.h"
 #include "text/tokenizer/bpe.h"
 #include "text/tokenizer/steps.h"
+#include "text/tokenizer/wordpiece.h"
 
 enum { HR_MAX_AFFIX = 8 };
 
@@ -14,6 +15,15 @@ typedef struct hr_affix {
     int32_t ids[HR_MAX_AFFIX];
     size_t count;
 } hr_affix;
+
+/* Tokens that go round a pair of texts. */
+typedef struct hr_pair_frame {
+    hr_affix before, between, after;
+    size_t first_type; /* with `is_typed`: this many of `between` have type 0, and all that follows has type 1 */
+    size_t texts;      /* 2, once it is whole */
+    bool is_typed;
+    bool is_faulty; /* it has no such form, which matters only to a reranker */
+} hr_pair_frame;
 
 /* What decoding drops at the start of a text. */
 typedef enum hr_opening {
@@ -29,6 +39,8 @@ typedef struct hr_decoding {
     bool spaced;        /* a space goes between tokens */
     char space_mark[5]; /* the character that stands for a space, or empty */
     hr_opening opening;
+    bool word_pieces, cleans_up; /* as in hr_wordpiece_decode */
+    char continuation[HR_MAX_CONTINUATION + 1];
 } hr_decoding;
 
 struct hr_tokenizer {
@@ -37,8 +49,10 @@ struct hr_tokenizer {
     hr_steps normalizer;
     hr_added_set added_normalized; /* found in the normalised text, by their normalised spelling */
     hr_steps pre_tokenizer;
-    hr_bpe bpe; /* words to tokens: the one part that WordPiece would replace */
+    hr_bpe bpe; /* words to tokens, unless `wordpiece` is used */
+    hr_wordpiece wordpiece;
     hr_affix before, after;
+    hr_pair_frame pair;
     hr_decoding decoding;
     int32_t bos, eos, unknown, padding; /* as the files name them, or HR_NO_TOKEN */
 };
@@ -48,6 +62,19 @@ hr_status hr_tokenizer_read_gguf(hr_tokenizer *tokenizer, const hr_source *sourc
 hr_status hr_tokenizer_read_folder(hr_tokenizer *tokenizer, const hr_source *source, hr_error *error);
 /* The normalizer, pre_tokenizer, post_processor and decoder of a tokenizer.json. */
 hr_status hr_tokenizer_read_stages(hr_tokenizer *tokenizer, const hr_json *root, hr_error *error);
+
+/* Files an added token under its normalised spelling. */
+hr_status hr_tokenizer_add_normalized(hr_tokenizer *tokenizer, hr_span spelling, hr_added_token token, hr_error *error);
+
+/* Writes the keys that are WordPiece's own. Gives the part that GGUF cannot express, or NULL. */
+const char *hr_wordpiece_export(const hr_tokenizer *tokenizer, hr_gguf_metadata *metadata);
+
+/* A frame is built from zeros, item by item. An item's type comes before the item. */
+void hr_pair_add_type(hr_pair_frame *pair, int64_t type);
+void hr_pair_add_text(hr_pair_frame *pair, bool is_second);
+void hr_pair_add_token(hr_pair_frame *pair, const hr_vocabulary *vocabulary, int64_t id);
+/* For a tokenizer that has its affixes. */
+void hr_pair_read_gguf(hr_tokenizer *tokenizer, const hr_source *source);
 
 /* An id outside the vocabulary is passed over: configs often keep the defaults of another model. */
 void hr_tokenizer_mark_end(hr_tokenizer *tokenizer, int64_t id);

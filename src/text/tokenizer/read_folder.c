@@ -24,7 +24,7 @@ static bool flag(const hr_json *object, const char *name, bool fallback)
     return hr_json_bool(hr_json_get(object, name), fallback);
 }
 
-static hr_status check_model(const hr_json *model, hr_error *error)
+static hr_status check_model(const hr_json *model, bool *is_wordpiece, hr_error *error)
 {
     if (!hr_json_is(model, HR_JSON_OBJECT))
         return hr_fail(error, HR_ERROR_FORMAT, "\"model\" is missing, so this is no file of the tokenizers library");
@@ -34,8 +34,13 @@ static hr_status check_model(const hr_json *model, hr_error *error)
                           : hr_json_is(hr_json_get(model, "vocab"), HR_JSON_ARRAY) ? "Unigram"
                                                                                    : "WordLevel";
     const char *type = hr_json_string(hr_json_get(model, "type"), implied);
+    *is_wordpiece = strcmp(type, "WordPiece") == 0;
+    if (*is_wordpiece)
+        return hr_json_is(hr_json_get(model, "vocab"), HR_JSON_OBJECT)
+                   ? HR_OK
+                   : hr_fail(error, HR_ERROR_FORMAT, "model.vocab must be an object");
     if (strcmp(type, "BPE") != 0)
-        return hr_fail(error, HR_ERROR_UNSUPPORTED, "the model \"%s\" is not supported, only BPE", type);
+        return hr_fail(error, HR_ERROR_UNSUPPORTED, "the model \"%s\" is not supported, only BPE and WordPiece", type);
     static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
     for (size_t i = 0; i < sizeof affixes / sizeof *affixes; i++)
         if (hr_span_of_json(hr_json_get(model, affixes[i])).length > 0)
@@ -93,7 +98,8 @@ static hr_status read_vocabulary(hr_vocabulary *vocabulary, const folder *f, con
                         &id_limit, error));
     for (size_t i = 0; i < f->added_count; i++)
         HR_TRY(admit_id(f->added[i].id, content_of(&f->added[i]), &id_limit, error));
-    HR_TRY(hr_vocabulary_open(vocabulary, id_limit, hr_json_get(model, "merges")->count, error));
+    HR_TRY(
+        hr_vocabulary_open(vocabulary, id_limit, hr_count_of_json(hr_json_get(model, "merges"), HR_JSON_ARRAY), error));
     for (size_t i = 0; i < vocab->count; i++)
         HR_TRY(hr_vocabulary_set(vocabulary, (int32_t)vocab->members[i].value.integer,
                                  hr_span_of_json(&vocab->members[i].key), HR_TOKEN_NORMAL, error));
@@ -157,7 +163,7 @@ static hr_status define_added_token(hr_vocabulary *vocabulary, added_entry *entr
     return entry->is_taken ? hr_vocabulary_set(vocabulary, (int32_t)entry->id, content, kind, error) : HR_OK;
 }
 
-static hr_status index_normalized(hr_tokenizer *tokenizer, hr_span spelling, hr_added_token token, hr_error *error)
+hr_status hr_tokenizer_add_normalized(hr_tokenizer *tokenizer, hr_span spelling, hr_added_token token, hr_error *error)
 {
     hr_matcher matcher = {0};
     hr_rewritten storage[HR_MAX_STEPS] = {0};
@@ -177,7 +183,7 @@ static hr_status index_added_token(hr_tokenizer *tokenizer, const added_entry *e
     const hr_added_token token = {(int32_t)entry->id, flag(entry->fields, "lstrip", false),
                                   flag(entry->fields, "rstrip", false), flag(entry->fields, "single_word", false)};
     if (flag(entry->fields, "normalized", !flag(entry->fields, "special", false)))
-        return index_normalized(tokenizer, content_of(entry), token, error);
+        return hr_tokenizer_add_normalized(tokenizer, content_of(entry), token, error);
     return hr_added_insert(&tokenizer->added, content_of(entry), token, error);
 }
 
@@ -202,11 +208,16 @@ static hr_status read_named_token(hr_tokenizer *tokenizer, const folder *f, cons
 static hr_status read_tokenizer(hr_tokenizer *tokenizer, folder *f, hr_error *error)
 {
     const hr_json *model = hr_json_get(f->root, "model");
-    HR_TRY(check_model(model, error));
+    bool is_wordpiece = false;
+    HR_TRY(check_model(model, &is_wordpiece, error));
     HR_TRY(list_added_tokens(f, error));
     HR_TRY(read_vocabulary(&tokenizer->vocabulary, f, model, error));
-    HR_TRY(read_merges(&tokenizer->vocabulary, hr_json_get(model, "merges"), error));
-    HR_TRY(read_bpe_options(tokenizer, model, error));
+    if (is_wordpiece) {
+        HR_TRY(hr_wordpiece_read(&tokenizer->wordpiece, &tokenizer->vocabulary, model, error));
+    } else {
+        HR_TRY(read_merges(&tokenizer->vocabulary, hr_json_get(model, "merges"), error));
+        HR_TRY(read_bpe_options(tokenizer, model, error));
+    }
     for (size_t i = 0; i < f->added_count; i++)
         HR_TRY(define_added_token(&tokenizer->vocabulary, &f->added[i], error));
     HR_TRY(hr_tokenizer_read_stages(tokenizer, f->root, error));
@@ -241,22 +252,27 @@ static void read_config_ids(hr_tokenizer *tokenizer, const hr_json *config)
 static hr_status read_folder(hr_tokenizer *tokenizer, const hr_source *source, folder *f, hr_error *error)
 {
     HR_TRY(hr_source_json(source, "tokenizer.json", &f->arena, &f->root, error));
+    HR_TRY(hr_source_json(source, "tokenizer_config.json", &f->arena, &f->config, error));
+    const char *name = f->root != NULL ? "tokenizer.json" : "vocab.txt";
+    if (f->root == NULL)
+        HR_TRY(hr_vocab_txt_read(source, f->config, &f->arena, &f->root, error));
     if (f->root == NULL)
         return hr_fail(error, HR_ERROR_IO,
                        "%s: tokenizer.json is missing; download it with the model, or have transformers write it with "
                        "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
                        source->path);
-    HR_TRY(hr_source_json(source, "tokenizer_config.json", &f->arena, &f->config, error));
     HR_TRY(hr_source_json(source, "special_tokens_map.json", &f->arena, &f->special_map, error));
     const hr_status status = read_tokenizer(tokenizer, f, error);
     if (status != HR_OK) {
-        hr_error_prefix(error, "%s/tokenizer.json", source->path);
+        hr_error_prefix(error, "%s/%s", source->path, name);
         return status;
     }
     read_config_ids(tokenizer, source->generation);
     read_config_ids(tokenizer, source->config);
     read_config_ids(tokenizer, hr_json_get(source->config, "text_config"));
     default_id(tokenizer, &tokenizer->unknown, tokenizer->bpe.unknown);
+    if (tokenizer->wordpiece.is_used)
+        tokenizer->unknown = tokenizer->wordpiece.unknown;
     return HR_OK;
 }
 

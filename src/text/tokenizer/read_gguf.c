@@ -57,7 +57,9 @@ static size_t next_batch(const hr_gguf_value *strings, size_t done, size_t *curs
     return count;
 }
 
-static hr_status read_tokens(hr_vocabulary *vocabulary, const hr_source *source, size_t merges, hr_error *error)
+/* `respelled` is working memory for WordPiece, and otherwise NULL. */
+static hr_status read_tokens(hr_vocabulary *vocabulary, const hr_source *source, size_t merges, hr_bytes *respelled,
+                             hr_error *error)
 {
     const hr_gguf_value *tokens = NULL, *types = hr_source_value(source, KEY("token_type"));
     HR_TRY(need_strings(source, KEY("tokens"), &tokens, error));
@@ -73,6 +75,11 @@ static hr_status read_tokens(hr_vocabulary *vocabulary, const hr_source *source,
             if (types != NULL && (!hr_gguf_integer(types, id, &type) || type < 0 || type > HR_TOKEN_BYTE))
                 return fail_per_token(KEY("token_type"), id, tokens->count, error);
             const hr_token_kind kind = type == 0 ? HR_TOKEN_UNUSED : (hr_token_kind)type;
+            if (respelled != NULL) {
+                hr_wordpiece_from_gguf(batch[i], kind, respelled);
+                HR_TRY(hr_bytes_status(respelled, error));
+                batch[i] = (hr_span){respelled->data, respelled->length};
+            }
             HR_TRY(hr_vocabulary_set(vocabulary, (int32_t)id, batch[i], kind, error));
         }
     }
@@ -83,7 +90,7 @@ static hr_status read_tokens(hr_vocabulary *vocabulary, const hr_source *source,
 
 static hr_status read_tokens_and_scores(hr_tokenizer *tokenizer, const hr_source *source, hr_error *error)
 {
-    HR_TRY(read_tokens(&tokenizer->vocabulary, source, 0, error));
+    HR_TRY(read_tokens(&tokenizer->vocabulary, source, 0, NULL, error));
     const size_t count = tokenizer->vocabulary.count;
     const hr_gguf_value *scores = hr_source_value(source, KEY("scores"));
     tokenizer->bpe.scores = calloc(count, sizeof *tokenizer->bpe.scores);
@@ -103,7 +110,7 @@ static hr_status read_tokens_and_merges(hr_tokenizer *tokenizer, const hr_source
 {
     const hr_gguf_value *merges = NULL;
     HR_TRY(need_strings(source, KEY("merges"), &merges, error));
-    HR_TRY(read_tokens(&tokenizer->vocabulary, source, merges->count, error));
+    HR_TRY(read_tokens(&tokenizer->vocabulary, source, merges->count, NULL, error));
     hr_span batch[BATCH], left[BATCH], right[BATCH];
     for (size_t done = 0, cursor = 0, count = 0; (count = next_batch(merges, done, &cursor, batch)) > 0;
          done += count) {
@@ -216,16 +223,49 @@ static hr_status read_special_tokens(hr_tokenizer *tokenizer, const hr_source *s
 static hr_status index_added_tokens(hr_tokenizer *tokenizer, hr_error *error)
 {
     const hr_vocabulary *vocabulary = &tokenizer->vocabulary;
-    for (int32_t id = 0; (size_t)id < vocabulary->count; id++)
-        if (vocabulary->tokens[id].kind == HR_TOKEN_ADDED || hr_kind_is_control(vocabulary->tokens[id].kind))
-            HR_TRY(hr_added_insert(&tokenizer->added, hr_vocabulary_spelling(vocabulary, id), (hr_added_token){id},
-                                   error));
+    for (int32_t id = 0; (size_t)id < vocabulary->count; id++) {
+        const hr_token_kind kind = vocabulary->tokens[id].kind;
+        const hr_span spelling = hr_vocabulary_spelling(vocabulary, id);
+        if (kind == HR_TOKEN_ADDED && tokenizer->wordpiece.is_used) /* as transformers adds them */
+            HR_TRY(hr_tokenizer_add_normalized(tokenizer, spelling, (hr_added_token){id}, error));
+        else if (kind == HR_TOKEN_ADDED || hr_kind_is_control(kind))
+            HR_TRY(hr_added_insert(&tokenizer->added, spelling, (hr_added_token){id}, error));
+    }
     return HR_OK;
+}
+
+static hr_status read_wordpiece(hr_tokenizer *tokenizer, const hr_source *source, hr_error *error)
+{
+    hr_bytes respelled = {0};
+    const hr_status status = read_tokens(&tokenizer->vocabulary, source, 0, &respelled, error);
+    hr_bytes_free(&respelled);
+    HR_TRY(status);
+    tokenizer->bos =
+        read_id(tokenizer, source, KEY("bos_token_id"), (int32_t)read_integer(source, KEY("cls_token_id"), 101));
+    tokenizer->eos = read_id(tokenizer, source, HR_SEPARATOR_KEY, 102);
+    tokenizer->unknown = read_id(tokenizer, source, KEY("unknown_token_id"), 100);
+    tokenizer->padding = read_id(tokenizer, source, KEY("padding_token_id"), HR_NO_TOKEN);
+    if (tokenizer->bos == HR_NO_TOKEN || tokenizer->eos == HR_NO_TOKEN || tokenizer->unknown == HR_NO_TOKEN)
+        return hr_fail(error, HR_ERROR_FORMAT,
+                       "the id of [CLS], [SEP] or [UNK] is missing or outside the vocabulary; convert the model again");
+    tokenizer->before = (hr_affix){{tokenizer->bos}, 1};
+    tokenizer->after = (hr_affix){{tokenizer->eos}, 1};
+    tokenizer->wordpiece = (hr_wordpiece){true, HR_USUAL_CONTINUATION, HR_USUAL_WORD_LIMIT, tokenizer->unknown};
+    tokenizer->decoding = (hr_decoding){.word_pieces = true, .cleans_up = true, .continuation = HR_USUAL_CONTINUATION};
+
+    hr_bert_normalizer options = {.cleans = true, .spaces_han = true};
+    options.lowercases = read_integer(source, KEY("normalizer.lowercase"), true) != 0;
+    options.strips_accents = read_integer(source, KEY("normalizer.strip_accents"), options.lowercases) != 0;
+    HR_TRY(hr_steps_add_bert_normalizer(&tokenizer->normalizer, options, error));
+    HR_TRY(hr_steps_add_bert_words(&tokenizer->pre_tokenizer, error));
+    return index_added_tokens(tokenizer, error);
 }
 
 static hr_status read_tokenizer(hr_tokenizer *tokenizer, const hr_source *source, hr_error *error)
 {
     const hr_span model = read_string(source, KEY("model"));
+    if (hr_span_is(model, "bert"))
+        return read_wordpiece(tokenizer, source, error);
     bool add_bos = true;
     if (hr_span_is(model, "llama")) {
         HR_TRY(read_tokens_and_scores(tokenizer, source, error));
@@ -243,8 +283,8 @@ static hr_status read_tokenizer(hr_tokenizer *tokenizer, const hr_source *source
         return hr_fail(error, HR_ERROR_FORMAT, "the file has no tokenizer: " KEY("model") " is missing");
     } else {
         return hr_fail(error, HR_ERROR_UNSUPPORTED,
-                       "the tokenizer \"%.*s\"%s (" KEY("model") ") is not supported, only llama, gpt2 and gemma4",
-                       HR_SHOWN(model), hr_span_is(model, "bert") ? ", which is WordPiece," : "");
+                       "the tokenizer \"%.*s\" (" KEY("model") ") is not supported, only llama, gpt2, gemma4 and bert",
+                       HR_SHOWN(model));
     }
     HR_TRY(read_special_tokens(tokenizer, source, add_bos, error));
     return index_added_tokens(tokenizer, error);
@@ -253,7 +293,9 @@ static hr_status read_tokenizer(hr_tokenizer *tokenizer, const hr_source *source
 hr_status hr_tokenizer_read_gguf(hr_tokenizer *tokenizer, const hr_source *source, hr_error *error)
 {
     const hr_status status = read_tokenizer(tokenizer, source, error);
-    if (status != HR_OK)
+    if (status == HR_OK)
+        hr_pair_read_gguf(tokenizer, source);
+    else
         hr_error_prefix(error, "%s", source->path);
     return status;
 }

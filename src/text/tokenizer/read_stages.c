@@ -58,6 +58,13 @@ static hr_status read_normalizer(hr_tokenizer *tokenizer, const hr_json *stage, 
         if (is_type(stage, forms[form]))
             return hr_steps_add(steps, (hr_step){HR_STEP_NORMALIZE, .form = form}, error);
 
+    if (is_type(stage, "BertNormalizer")) {
+        const bool lowercases = flag(stage, "lowercase", true);
+        const hr_bert_normalizer options = {flag(stage, "clean_text", true), flag(stage, "handle_chinese_chars", true),
+                                            flag(stage, "strip_accents", lowercases), lowercases};
+        return hr_steps_add_bert_normalizer(steps, options, error);
+    }
+
     hr_step step = {HR_STEP_REPLACE};
     if (is_type(stage, "Replace")) {
         HR_TRY(read_pattern(stage, &step, error));
@@ -138,6 +145,8 @@ static hr_status read_pre_tokenizer(hr_tokenizer *tokenizer, const hr_json *stag
         return add_byte_level(&tokenizer->pre_tokenizer, stage, error);
     if (is_type(stage, "Metaspace"))
         return add_metaspace(&tokenizer->pre_tokenizer, stage, error);
+    if (is_type(stage, "BertPreTokenizer"))
+        return hr_steps_add_bert_words(&tokenizer->pre_tokenizer, error);
 
     hr_step step = {HR_STEP_SPLIT, .split = HR_SPLIT_REMOVED, .is_regex = true};
     if (is_type(stage, "Split")) {
@@ -176,9 +185,35 @@ static hr_status extend_affix(const hr_tokenizer *tokenizer, hr_affix *affix, co
     return HR_OK;
 }
 
+static const hr_json *special_ids(const hr_json *stage, const char *name)
+{
+    return hr_json_get(hr_json_get(hr_json_get(stage, "special_tokens"), name), "ids");
+}
+
+static void read_pair_template(hr_tokenizer *tokenizer, const hr_json *stage)
+{
+    const hr_json *items = hr_json_get(stage, "pair");
+    hr_pair_frame *pair = &tokenizer->pair;
+    *pair = (hr_pair_frame){0};
+    for (size_t i = 0; i < hr_count_of_json(items, HR_JSON_ARRAY); i++) {
+        const hr_json *text = hr_json_get(&items->items[i], "Sequence");
+        const hr_json *item = text != NULL ? text : hr_json_get(&items->items[i], "SpecialToken");
+        hr_pair_add_type(pair, hr_json_integer(hr_json_get(item, "type_id"), 0));
+        if (text != NULL) {
+            hr_pair_add_text(pair, hr_json_equals(hr_json_get(item, "id"), "B"));
+            continue;
+        }
+        const hr_json *ids = special_ids(stage, hr_json_string(hr_json_get(item, "id"), ""));
+        pair->is_faulty |= !hr_json_is(ids, HR_JSON_ARRAY);
+        for (size_t n = 0; n < hr_count_of_json(ids, HR_JSON_ARRAY); n++)
+            hr_pair_add_token(pair, &tokenizer->vocabulary, hr_json_integer(&ids->items[n], HR_NO_TOKEN));
+    }
+}
+
 static hr_status read_template(hr_tokenizer *tokenizer, const hr_json *stage, hr_error *error)
 {
     const hr_json *single = hr_json_get(stage, "single");
+    read_pair_template(tokenizer, stage);
     size_t texts = 0;
     for (size_t i = 0; i < hr_count_of_json(single, HR_JSON_ARRAY); i++) {
         if (hr_json_get(&single->items[i], "Sequence") != NULL) {
@@ -186,7 +221,7 @@ static hr_status read_template(hr_tokenizer *tokenizer, const hr_json *stage, hr
             continue;
         }
         const char *name = hr_json_string(hr_json_get(hr_json_get(&single->items[i], "SpecialToken"), "id"), "");
-        const hr_json *ids = hr_json_get(hr_json_get(hr_json_get(stage, "special_tokens"), name), "ids");
+        const hr_json *ids = special_ids(stage, name);
         if (!hr_json_is(ids, HR_JSON_ARRAY))
             return hr_fail(error, HR_ERROR_FORMAT, "\"special_tokens\" has no ids for \"%s\"", name);
         for (size_t n = 0; n < ids->count; n++)
@@ -213,7 +248,13 @@ static hr_status read_post_processor(hr_tokenizer *tokenizer, const hr_json *sta
     if (!is_type(stage, "RobertaProcessing") && !is_type(stage, "BertProcessing"))
         return fail_type(stage, error);
     HR_TRY(extend_affix(tokenizer, &tokenizer->before, pair_id(stage, "cls"), error));
-    return extend_affix(tokenizer, &tokenizer->after, pair_id(stage, "sep"), error);
+    HR_TRY(extend_affix(tokenizer, &tokenizer->after, pair_id(stage, "sep"), error));
+    const bool is_bert = is_type(stage, "BertProcessing");
+    const int32_t sep = tokenizer->after.ids[0];
+    tokenizer->pair = (hr_pair_frame){tokenizer->before, {{sep, sep}, is_bert ? 1 : 2},
+                                      tokenizer->after,  .first_type = 1,
+                                      .texts = 2,        .is_typed = is_bert};
+    return HR_OK;
 }
 
 /* Decoders */
@@ -235,6 +276,10 @@ static hr_status read_decoder(hr_tokenizer *tokenizer, const hr_json *stage, hr_
     if (is_type(stage, "ByteLevel") || is_type(stage, "Fuse")) {
         rules->byte_level = rules->byte_level || is_type(stage, "ByteLevel");
         rules->spaced = false;
+    } else if (is_type(stage, "WordPiece")) {
+        rules->word_pieces = true;
+        rules->cleans_up = flag(stage, "cleanup", true);
+        return hr_wordpiece_read_mark(stage, "prefix", rules->continuation, error);
     } else if (is_type(stage, "ByteFallback")) {
         rules->byte_tokens = true;
     } else if (is_type(stage, "Metaspace")) {
@@ -285,6 +330,7 @@ hr_status hr_tokenizer_read_stages(hr_tokenizer *tokenizer, const hr_json *root,
         {"decoder", "decoders", read_decoder},
     };
     tokenizer->decoding.spaced = true;
+    tokenizer->pair = (hr_pair_frame){.texts = 2, .is_typed = true};
     for (size_t i = 0; i < sizeof stages / sizeof *stages; i++) {
         const hr_json *stage = hr_json_get(root, stages[i].name);
         const hr_status status =

@@ -126,6 +126,16 @@ static void spell_bytes(hr_span text, hr_rewritten *out)
     }
 }
 
+static void map_characters(hr_character_map *map, hr_span text, hr_rewritten *out)
+{
+    for (size_t at = 0, length = 0; at < text.length; at += length) {
+        int32_t code = 0;
+        length = hr_utf8_decode(text.text + at, text.length - at, &code);
+        map(code, &out->text);
+        mark_written(out, hr_span_part(text, at, at + length));
+    }
+}
+
 static bool wants_prefix(const hr_step *step, hr_span text)
 {
     if (text.length == 0 || (step->prefix == HR_PREFIX_FIRST_IF_MISSING && !text.opens_text))
@@ -166,6 +176,9 @@ hr_status hr_step_rewrite(const hr_step *step, hr_matcher *matcher, hr_rewritten
         break;
     case HR_STEP_BYTE_LEVEL:
         spell_bytes(*text, storage);
+        break;
+    case HR_STEP_MAP:
+        map_characters(step->map, *text, storage);
         break;
     default:
         rewrite_characters(step, *text, storage);

@@ -19,7 +19,11 @@ typedef enum hr_step_kind {
     HR_STEP_STRIP_START,
     HR_STEP_STRIP_END,
     HR_STEP_BYTE_LEVEL, /* spells each byte as a printable character */
+    HR_STEP_MAP,        /* each character by `map` */
 } hr_step_kind;
+
+/* Appends what a character becomes. */
+typedef void hr_character_map(int32_t code, hr_bytes *out);
 
 /* What becomes of the matches of a split. */
 typedef enum hr_split_rule {
@@ -41,6 +45,7 @@ typedef struct hr_step {
     hr_pattern pattern;
     hr_span text;
     hr_unicode_form form;
+    hr_character_map *map;
     hr_prefix_rule prefix;
     hr_split_rule split;
     bool invert; /* a split's gaps count as its matches */

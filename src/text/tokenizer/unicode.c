@@ -111,7 +111,7 @@ void hr_unicode_lowercase(hr_span text, hr_bytes *out)
     }
 }
 
-static bool is_space(int32_t code)
+bool hr_unicode_is_space(int32_t code)
 {
     const utf8proc_category_t category = utf8proc_category(code);
     return (code >= '\t' && code <= '\r') || code == 0x85 ||
@@ -129,7 +129,7 @@ static bool is_word(int32_t code)
 size_t hr_unicode_leading_space(hr_span text)
 {
     size_t total = 0, length = 0;
-    while (total < text.length && is_space(first_code(hr_span_part(text, total, text.length), &length)))
+    while (total < text.length && hr_unicode_is_space(first_code(hr_span_part(text, total, text.length), &length)))
         total += length;
     return total;
 }
@@ -137,7 +137,7 @@ size_t hr_unicode_leading_space(hr_span text)
 size_t hr_unicode_trailing_space(hr_span text)
 {
     size_t total = 0, length = 0;
-    while (total < text.length && is_space(last_code(hr_span_part(text, 0, text.length - total), &length)))
+    while (total < text.length && hr_unicode_is_space(last_code(hr_span_part(text, 0, text.length - total), &length)))
         total += length;
     return total;
 }

@@ -12,6 +12,7 @@ size_t hr_unicode_chunk(hr_span text);
 void hr_unicode_normalize(hr_span text, hr_unicode_form form, hr_bytes *out);
 void hr_unicode_lowercase(hr_span text, hr_bytes *out);
 
+bool hr_unicode_is_space(int32_t code);
 /* Bytes of white space at either end. */
 size_t hr_unicode_leading_space(hr_span text);
 size_t hr_unicode_trailing_space(hr_span text);
