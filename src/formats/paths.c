@@ -153,6 +153,34 @@ static bool has_model_files(const char *folder, hr_source_need need)
     return hr_folder_has(folder, "config.json");
 }
 
+static hr_status refuse_adapter(const char *folder, hr_error *error)
+{
+    return hr_fail(error, HR_ERROR_FORMAT,
+                   "%s is an adapter, not a model: give its base model, and this folder with --lora", folder);
+}
+
+/* A PEFT folder may hold a merged model too, so its weights go by their name alone. */
+static hr_status locate_adapter(hr_arena *arena, const char *folder, hr_location *found, hr_error *error)
+{
+    if (!hr_folder_has(folder, HR_ADAPTER_CONFIG) && hr_folder_has(folder, "snapshots"))
+        HR_TRY(find_snapshot(arena, folder, &folder, error));
+    const bool is_peft = hr_folder_has(folder, HR_ADAPTER_CONFIG);
+    *found = (hr_location){HR_FORMAT_SAFETENSORS, folder, "adapter_model.safetensors"};
+    if (is_peft && hr_folder_has(folder, found->file))
+        return HR_OK;
+    *found = (hr_location){HR_FORMAT_GGUF};
+    HR_TRY(hr_only_model(arena, folder, ".gguf", &found->path, error));
+    if (found->path != NULL)
+        return HR_OK;
+    if (is_peft)
+        return hr_fail(error, HR_ERROR_FORMAT, "%s has no adapter_model.safetensors: %s", folder,
+                       hr_folder_has(folder, "adapter_model.bin")
+                           ? "adapter_model.bin is a PyTorch pickle, so load it with PEFT and save it again"
+                           : "download the adapter's weights into it");
+    return hr_fail(error, HR_ERROR_FORMAT,
+                   "%s has no " HR_ADAPTER_CONFIG " and no .gguf file: give a PEFT folder, or a LoRA in GGUF", folder);
+}
+
 static hr_status locate_in_folder(hr_arena *arena, const char *folder, hr_source_need need, hr_location *found,
                                   hr_error *error)
 {
@@ -170,6 +198,8 @@ static hr_status locate_in_folder(hr_arena *arena, const char *folder, hr_source
     HR_TRY(hr_only_model(arena, folder, ".gguf", &weights, error));
     if (weights != NULL)
         *found = (hr_location){HR_FORMAT_GGUF, weights};
+    else if (!has_model_files(folder, need) && hr_folder_has(folder, HR_ADAPTER_CONFIG))
+        return refuse_adapter(folder, error);
     else if (!has_model_files(folder, need))
         return hr_fail(error, HR_ERROR_FORMAT, "%s has no config.json and no .gguf file: %s", folder,
                        has_safetensors ? "download the model's config.json and tokenizer.json into it"
@@ -191,12 +221,21 @@ static hr_status locate_from_file(hr_arena *arena, const char *path, const hr_ma
     if (folder == NULL)
         return hr_fail_memory(error);
     const bool is_safetensors = hr_looks_like_safetensors(file);
+    if (need == HR_SOURCE_ADAPTER) {
+        if (!hr_folder_has(folder, HR_ADAPTER_CONFIG))
+            return hr_fail(error, HR_ERROR_FORMAT,
+                           "%s is not GGUF, and has no " HR_ADAPTER_CONFIG " beside it: give a PEFT folder", path);
+        *found = (hr_location){HR_FORMAT_SAFETENSORS, folder, name};
+        return hr_ends_with(name, ".safetensors") ? HR_OK : locate_adapter(arena, folder, found, error);
+    }
     if (has_model_files(folder, need)) {
         *found = (hr_location){HR_FORMAT_SAFETENSORS, folder, name};
         return is_safetensors || hr_ends_with(name, ".safetensors")
                    ? HR_OK
                    : locate_in_folder(arena, folder, need, found, error);
     }
+    if (hr_folder_has(folder, HR_ADAPTER_CONFIG))
+        return refuse_adapter(folder, error);
     if (is_safetensors)
         return hr_fail(error, HR_ERROR_FORMAT,
                        "%s has no config.json beside it: download the model's config.json and tokenizer.json there",
@@ -214,7 +253,8 @@ hr_status hr_locate(hr_arena *arena, const char *path, hr_source_need need, hr_l
     if (kept == NULL)
         return hr_fail_memory(error);
     if (is_folder)
-        return locate_in_folder(arena, kept, need, found, error);
+        return need == HR_SOURCE_ADAPTER ? locate_adapter(arena, kept, found, error)
+                                         : locate_in_folder(arena, kept, need, found, error);
 
     hr_mapping file = {0};
     HR_TRY(hr_mapping_open(kept, &file, error));

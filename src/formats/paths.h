@@ -4,6 +4,8 @@
 
 #include "formats/source.h"
 
+#define HR_ADAPTER_CONFIG "adapter_config.json"
+
 typedef struct hr_location {
     hr_format format;
     const char *path; /* the GGUF file, or the folder */

@@ -105,6 +105,10 @@ static hr_status refuse_quantized(const hr_source *source, const hr_json *config
 
 static hr_status read_folder(hr_source *source, const char *named, hr_source_need need, hr_error *error)
 {
+    if (need == HR_SOURCE_ADAPTER) {
+        HR_TRY(read_object(source, HR_ADAPTER_CONFIG, &source->config, error));
+        return hr_read_safetensors(source, named, error);
+    }
     HR_TRY(read_object(source, "config.json", &source->config, error));
     HR_TRY(read_object(source, "generation_config.json", &source->generation, error));
     if (need == HR_SOURCE_TEXT)

@@ -35,7 +35,8 @@ typedef struct hr_source {
 
 typedef enum hr_source_need {
     HR_SOURCE_WHOLE,
-    HR_SOURCE_TEXT, /* for a tokenizer or a template: no tensor is read, and `config` may be NULL */
+    HR_SOURCE_TEXT,    /* for a tokenizer or a template: no tensor is read, and `config` may be NULL */
+    HR_SOURCE_ADAPTER, /* a LoRA: `config` is adapter_config.json */
 } hr_source_need;
 
 /* `path` is a GGUF file or any of its shards, a Hugging Face folder, or a file inside such a folder. */
