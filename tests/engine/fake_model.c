@@ -263,6 +263,6 @@ hr_status fake_open(fake_model *fake, const char *folder, hr_error *error)
                       &(hr_state){.key_heads = 1, .value_heads = 1, .key_size = 128, .value_size = 128, .taps = 1});
     hr_plan_matrix(&model->plan, &(hr_matrix){.type = hr_type_find(HR_F32), .rows = 1000, .columns = 2000});
     model->plan.vocabulary = FAKE_VOCABULARY;
-    model->plan.context = FAKE_CONTEXT;
+    model->plan.context = fake->own_context != 0 ? fake->own_context : FAKE_CONTEXT;
     return hr_model_load(model, &HR_INIT(hr_model_options, .batch = fake->batch, .context = fake->context), error);
 }

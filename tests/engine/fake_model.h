@@ -29,7 +29,8 @@ typedef struct fake_model {
     size_t group_count; /* default 1 */
     bool has_state;
     size_t batch, context;
-    uint64_t memory; /* default: plenty */
+    size_t own_context; /* default FAKE_CONTEXT */
+    uint64_t memory;    /* default: plenty */
 
     /* Set these at any time. */
     fake_fault fault;      /* the next call of this kind fails */
