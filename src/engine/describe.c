@@ -19,9 +19,13 @@ static void write_shape(hr_bytes *out, const hr_model_shape *shape, const hr_pla
         window = hr_max(window, plan->windows[group]);
     hr_bytes_printf(out,
                     "\"shape\": {\"layers\": %zu, \"hidden\": %zu, \"ffn\": %zu, \"heads\": %zu, \"kv_heads\": %zu, "
-                    "\"head_size\": %zu, \"window\": %zu, \"tied_head\": %s}, ",
+                    "\"head_size\": %zu, \"window\": %zu, \"tied_head\": %s",
                     shape->layers, shape->hidden, shape->ffn, shape->heads, shape->kv_heads, shape->head_size, window,
                     boolean(shape->tied));
+    if (shape->experts != 0)
+        hr_bytes_printf(out, ", \"experts\": %zu, \"used_experts\": %zu, \"expert_ffn\": %zu, \"shared_ffn\": %zu",
+                        shape->experts, shape->used_experts, shape->expert_ffn, shape->shared_ffn);
+    hr_bytes_append_text(out, "}, ");
 }
 
 static void write_weights(hr_bytes *out, const hr_model_shape *shape)
@@ -63,7 +67,7 @@ hr_status hr_describe(const char *path, char **json, hr_error *error)
     hr_plan plan = {0};
     hr_model_shape shape = {0};
     hr_bytes out = {0};
-    hr_status status = hr_family_build(source, &plan, &shape, error);
+    hr_status status = hr_family_build(source, NULL, &plan, &shape, error);
     if (status == HR_OK) {
         write_model(&out, source, &shape, &plan);
         status = hr_bytes_status(&out, error);

@@ -81,7 +81,8 @@ static hr_status open_parts(hr_model *model, const char *path, const hr_model_op
     const hr_device_options device = HR_INIT(hr_device_options, .name = options->device, .threads = options->threads);
     hr_model_shape shape = {0};
     HR_TRY(hr_source_open(path, HR_SOURCE_WHOLE, &model->source, error));
-    HR_TRY(hr_family_build(model->source, &model->plan, &shape, error));
+    HR_TRY(
+        hr_family_build(model->source, &(hr_build_options){.context = options->context}, &model->plan, &shape, error));
     HR_TRY(hr_device_open(&device, &model->device, error));
     return hr_model_load(model, options, error);
 }

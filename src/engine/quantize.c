@@ -104,9 +104,11 @@ static hr_status write_header(conversion *work, hr_error *error)
     size_t offset = 0;
     for (size_t i = 0; i < work->model.tensor_count; i++) {
         const hr_export_tensor *tensor = &work->model.tensors[i];
-        const size_t shape[] = {tensor->matrix.rows, tensor->matrix.columns};
+        const size_t rows = tensor->matrix.rows / hr_max(tensor->experts, 1);
+        const size_t shape[] = {tensor->experts, rows, tensor->matrix.columns};
+        const size_t dimensions = tensor->experts != 0 ? 3 : tensor->is_vector && rows == 1 ? 1 : 2;
         hr_gguf_put_tensor(&entries, tensor->name, hr_mix_choose(work->mix, &work->model.shape, tensor),
-                           tensor->is_vector ? shape + 1 : shape, tensor->is_vector ? 1 : 2, &offset);
+                           shape + HR_COUNT(shape) - dimensions, dimensions, &offset);
     }
     hr_bytes header = {0};
     hr_gguf_put_header(&header, &work->metadata, &entries);

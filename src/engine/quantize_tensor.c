@@ -19,17 +19,11 @@ typedef struct batch {
     uint8_t *out;   /* [rows, row_bytes] */
 } batch;
 
-static size_t source_row(const hr_export_tensor *tensor, size_t row)
-{
-    const size_t head = tensor->interleave;
-    return head == 0 ? row : row - row % head + row % head / 2 + row % 2 * (head / 2);
-}
-
 static void convert_row(void *job, size_t index, size_t thread)
 {
     const batch *work = job;
     const hr_matrix *matrix = &work->tensor->matrix;
-    const size_t row = source_row(work->tensor, work->first_row + index);
+    const size_t row = work->first_row + index;
     float *values = work->scratch + thread * matrix->columns;
     hr_matrix_decode_row(matrix, row, values);
     for (size_t i = 0; i < matrix->columns; i++) {
@@ -39,8 +33,8 @@ static void convert_row(void *job, size_t index, size_t thread)
         }
     }
     uint8_t *out = work->out + index * work->row_bytes;
-    if (matrix->type == work->type && !matrix->transposed) /* encoding blocks again would add error */
-        memcpy(out, matrix->data + row * matrix->stride, work->row_bytes);
+    if (matrix->type == work->type) /* encoding blocks again would add error */
+        hr_matrix_read_row(matrix, row, 0, matrix->columns, out);
     else
         work->type->encode(values, out, matrix->columns / work->type->block_values);
 }
@@ -49,7 +43,7 @@ static hr_status refuse_unfit(const batch *work, size_t rows, hr_error *error)
 {
     for (size_t i = 0; i < rows; i++) {
         const float value = work->unfit[i];
-        const size_t row = source_row(work->tensor, work->first_row + i);
+        const size_t row = work->first_row + i;
         if (!isfinite(value))
             return hr_fail(error, HR_ERROR_NUMERIC, "%s holds %s in row %zu: the weights are damaged; get them again",
                            work->tensor->name, isnan(value) ? "NaN" : "infinity", row);
@@ -60,12 +54,12 @@ static hr_status refuse_unfit(const batch *work, size_t rows, hr_error *error)
     return HR_OK;
 }
 
+/* Each row of a transposed matrix reads all of its pages. */
 static void release_rows(const hr_matrix *matrix, size_t first, size_t count)
 {
-    if (matrix->mapped && !matrix->transposed)
-        hr_mapping_release(matrix->data + first * matrix->stride, count * matrix->stride);
-    else if (matrix->mapped && first + count == matrix->rows)
-        hr_mapping_release(matrix->data, hr_matrix_bytes(matrix));
+    const hr_matrix part = matrix->transposed ? *matrix : hr_matrix_rows(matrix, first, count);
+    if (!matrix->transposed || first + count == matrix->rows)
+        hr_matrix_release(&part);
 }
 
 static hr_status write_batches(hr_pool *pool, batch *work, size_t batch_rows, hr_new_file *file, hr_error *error)

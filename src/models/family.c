@@ -1,12 +1,19 @@
 /* The table of families, and building or exporting a source with the one that it names. */
-#include "models/loader.h"
+#include "models/tensors.h"
 
 #include <stdio.h>
 
 #include "base/numbers.h"
 
-extern const hr_family hr_llama, hr_gemma3, hr_gpt2;
-static const hr_family *const families[] = {&hr_llama, &hr_gemma3, &hr_gpt2};
+extern const hr_family hr_llama;
+extern const hr_family hr_gemma3;
+extern const hr_family hr_gpt2;
+
+static const hr_family *const families[] = {
+    &hr_llama,  /* and SmolLM, Mistral and Mixtral */
+    &hr_gemma3, /* with or without its image encoder */
+    &hr_gpt2,
+};
 
 static hr_label gguf_text(const hr_source *source, const char *key)
 {
@@ -21,7 +28,7 @@ static const hr_family *find_family(hr_loader *loader)
     const char *key = loader->is_gguf ? "general.architecture" : "model_type in config.json";
     const hr_label name =
         loader->is_gguf ? gguf_text(loader->source, key) : hr_load_text(loader, (hr_key){.config = "model_type"}, "");
-    char known[256] = "";
+    char known[512] = "";
     for (size_t i = 0; i < HR_COUNT(families); i++) {
         const hr_family *family = families[i];
         const char *const *names = loader->is_gguf ? &family->name : family->model_types;
@@ -45,8 +52,10 @@ static void refuse_variants(hr_loader *loader)
     if (strcmp(gguf_text(loader->source, "general.type").text, "adapter") == 0)
         hr_loader_fail(loader, HR_ERROR_UNSUPPORTED,
                        "it is an adapter, not a model; merge it into its base model first");
-    hr_refuse_setting(loader, (hr_key){"expert_count", "num_local_experts"}, "a mixture of experts");
-    hr_refuse_setting(loader, (hr_key){.config = "num_experts"}, "a mixture of experts");
+    if (!loader->family->has_experts) {
+        hr_refuse_setting(loader, (hr_key){"expert_count", "num_local_experts"}, "experts in a dense architecture");
+        hr_refuse_setting(loader, (hr_key){.config = "num_experts"}, "experts in a dense architecture");
+    }
     hr_refuse_setting(loader, (hr_key){.config = "use_bidirectional_attention"}, "bidirectional attention");
     if (!hr_load_flag(loader, (hr_key){"attention.causal", "is_causal"}, true))
         hr_loader_fail(loader, HR_ERROR_UNSUPPORTED, "its attention is bidirectional, so it cannot generate text");
@@ -61,8 +70,10 @@ static hr_status load(hr_loader *loader)
         return loader->status;
     const char *name = loader->family->name;
     const hr_json *text_config = hr_json_get(loader->config, "text_config");
-    *loader->shape = (hr_model_shape){.family = name, .multimodal = hr_json_is(text_config, HR_JSON_OBJECT)};
-    if (loader->shape->multimodal)
+    const bool is_nested = hr_json_is(text_config, HR_JSON_OBJECT);
+    *loader->shape =
+        (hr_model_shape){.family = name, .multimodal = is_nested || hr_json_get(loader->config, "vision_config")};
+    if (is_nested)
         loader->config = text_config;
     if (loader->metadata)
         hr_gguf_put_string(loader->metadata, "general.architecture", name, strlen(name));
@@ -79,9 +90,14 @@ static hr_status load(hr_loader *loader)
     return status;
 }
 
-hr_status hr_family_build(const hr_source *source, hr_plan *plan, hr_model_shape *shape, hr_error *error)
+hr_status hr_family_build(const hr_source *source, const hr_build_options *options, hr_plan *plan,
+                          hr_model_shape *shape, hr_error *error)
 {
-    return load(&(hr_loader){.source = source, .plan = plan, .shape = shape, .error = error});
+    return load(&(hr_loader){.source = source,
+                             .options = options ? *options : (hr_build_options){0},
+                             .plan = plan,
+                             .shape = shape,
+                             .error = error});
 }
 
 hr_status hr_family_export(const hr_source *source, hr_export *model, hr_gguf_metadata *metadata, hr_error *error)

@@ -4,6 +4,7 @@
 
 #include "formats/gguf_writer.h"
 #include "formats/source.h"
+#include "models/shuffle.h"
 #include "plan/plan.h"
 
 enum { HR_MAX_WEIGHT_TYPES = 48 };
@@ -14,30 +15,53 @@ typedef struct hr_type_share {
     uint64_t bytes;
 } hr_type_share;
 
-/* What a model is, for people. */
+/* The orders of a tensor's rows and columns. A plan keeps the order of its source, but for `parts`. */
+typedef struct hr_layout {
+    hr_shuffle gguf_rows, gguf_columns; /* these make a folder's tensor into GGUF's */
+    hr_shuffle parts;                   /* this brings the rows of each part together, in either format */
+} hr_layout;
+
+/* Where a matrix of the plan came from. Its row r is the row hr_shuffle_source(&layout.parts, first_row + r) of the
+ * source's tensor, which has `rows` rows. */
+typedef struct hr_matrix_origin {
+    /* "blk.0.attn_q" and "layers.0.self_attn.q_proj", with no prefix; NULL for a matrix that no file holds. An expert
+     * has the names of a layer's whole stack, "blk.0.ffn_up_exps" and "layers.0.mlp.experts.up_proj". */
+    const char *gguf, *folder;
+    size_t rows, first_row;
+    hr_layout layout;
+    size_t experts, expert; /* it is number `expert` of so many, or they are 0 */
+} hr_matrix_origin;
+
+/* What a model is: for people, and for what rewrites its plan. */
 typedef struct hr_model_shape {
     const char *family; /* its name in GGUF: "llama" */
     size_t layers, hidden, ffn, heads, kv_heads, head_size;
-    bool tied;       /* the head is the embedding */
-    bool multimodal; /* only the checkpoint's text model was loaded */
+    size_t experts, used_experts, expert_ffn, shared_ffn; /* 0 in a dense model */
+    bool tied;                                            /* the head is the embedding */
+    bool multimodal;                                      /* only the checkpoint's text model was loaded */
     /* These count the tensors that the model uses, as its files store them. */
     uint64_t parameters;
     hr_type_share types[HR_MAX_WEIGHT_TYPES];
     size_t type_count;
+    hr_matrix_origin *origins; /* for each matrix of the plan, and in its arena */
 } hr_model_shape;
 
+/* What the user asked for. Zeroed, it gives the model as it is. */
+typedef struct hr_build_options {
+    size_t context; /* 0 for the model's own. LongRoPE picks its factors by it */
+} hr_build_options;
+
 /* Builds and finishes the zeroed `plan`, whose matrices point into `source`. It reads no matrix's values, so it is
- * quick. The caller frees the plan, on failure too. */
-hr_status hr_family_build(const hr_source *source, hr_plan *plan, hr_model_shape *shape, hr_error *error);
+ * quick. `options` may be NULL. The caller frees the plan, on failure too. */
+hr_status hr_family_build(const hr_source *source, const hr_build_options *options, hr_plan *plan,
+                          hr_model_shape *shape, hr_error *error);
 
 /* One tensor of a model as GGUF holds it. */
 typedef struct hr_export_tensor {
     const char *name; /* in GGUF */
-    hr_matrix matrix; /* its values; a vector has one row, and holds what GGUF stores (the sum of a 1 + w norm) */
-    bool is_vector;
-    /* If not 0, GGUF wants the rows of each head of this size interleaved: its row 2i is the matrix's row i, and
-     * its row 2i + 1 is row i + size / 2. A vector is already in GGUF's order. */
-    size_t interleave;
+    hr_matrix matrix; /* its values, in GGUF's order and as GGUF stores them (the sum of a 1 + w norm) */
+    bool is_vector;   /* it stays f32; with one row, it has one dimension */
+    size_t experts;   /* if not 0, its rows are those of so many matrices, and it has three dimensions */
 } hr_export_tensor;
 
 typedef struct hr_export {

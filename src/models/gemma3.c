@@ -118,7 +118,7 @@ static void build(hr_loader *l)
     hr_plan_norm(l->plan, (hr_norm_op){m.normed, m.residual, first.weight, first.bias, m.epsilon});
     for (size_t i = 0; i < s->layers; i++)
         add_layer(l, &m, i);
-    hr_plan_head(l->plan, (hr_head_op){m.normed, vocabulary.head, (float)soft_cap});
+    hr_end_plan(l, (hr_head_op){m.normed, vocabulary.head, (float)soft_cap});
 }
 
 const hr_family hr_gemma3 = {

@@ -103,7 +103,7 @@ static void build(hr_loader *l)
     for (size_t i = 0; i < s->layers; i++)
         add_layer(l, &m, i);
     add_layer_norm(l, &m, &final_norm, 0);
-    hr_plan_head(l->plan, (hr_head_op){m.normed, vocabulary.head});
+    hr_end_plan(l, (hr_head_op){m.normed, vocabulary.head});
 }
 
 const hr_family hr_gpt2 = {

@@ -1,4 +1,4 @@
-/* The loader's sticky error. */
+/* The loader's sticky error, and its memory. */
 #include "models/loader.h"
 
 #include <stdarg.h>
@@ -10,7 +10,7 @@ void hr_loader_fail(hr_loader *loader, hr_status status, const char *format, ...
 {
     if (loader->status != HR_OK)
         return;
-    char cause[512];
+    char cause[768];
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(cause, sizeof cause, format, arguments);
@@ -24,6 +24,19 @@ void hr_loader_not_in_gguf(hr_loader *loader, const char *setting)
         hr_loader_fail(loader, HR_ERROR_UNSUPPORTED,
                        "a %s GGUF file cannot state this model's %s; run the folder as it is", loader->family->name,
                        setting);
+}
+
+hr_arena *hr_loader_arena(hr_loader *loader)
+{
+    return loader->export ? &loader->export->arena : &loader->plan->arena;
+}
+
+void *hr_loader_alloc(hr_loader *loader, size_t count, size_t item_size)
+{
+    void *items = loader->status == HR_OK ? hr_arena_alloc(hr_loader_arena(loader), count, item_size) : NULL;
+    if (!items)
+        hr_loader_fail(loader, HR_ERROR_MEMORY, "out of memory");
+    return items;
 }
 
 hr_label hr_printable(const char *text, size_t length)

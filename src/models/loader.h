@@ -21,15 +21,17 @@ typedef struct hr_loader hr_loader;
 
 typedef struct hr_family {
     const char *name;           /* general.architecture in GGUF */
-    const char *model_types[4]; /* model_type in config.json */
+    const char *model_types[8]; /* model_type in config.json */
     /* A tensor that the family does not load is an error, unless its name holds one of these. */
-    const char *ignored[4];
+    const char *ignored[8];
     void (*build)(hr_loader *loader);
+    bool has_experts; /* otherwise a model that names some is refused */
 } hr_family;
 
 struct hr_loader {
     const hr_source *source;
     const hr_family *family;
+    hr_build_options options;
     bool is_gguf;
     const hr_json *config; /* of a folder's text model */
     const char *prefix;    /* what a folder puts before the names of its text model's tensors */
@@ -39,6 +41,7 @@ struct hr_loader {
     hr_model_shape *shape;
     hr_export *export;          /* or NULL */
     hr_gguf_metadata *metadata; /* NULL unless a folder is being exported */
+    size_t origin_capacity, export_capacity;
 
     hr_status status;
     hr_error *error;
@@ -49,6 +52,11 @@ struct hr_loader {
 void hr_loader_fail(hr_loader *loader, hr_status status, const char *format, ...) HR_PRINTF(3);
 /* Says that the model runs, but that GGUF has no way to state `setting`. Only an export fails. */
 void hr_loader_not_in_gguf(hr_loader *loader, const char *setting);
+
+/* Memory that lasts as long as the matrices do, which is where their recipes go. It is zeroed, and NULL after a
+ * failure. */
+hr_arena *hr_loader_arena(hr_loader *loader);
+void *hr_loader_alloc(hr_loader *loader, size_t count, size_t item_size);
 
 typedef struct hr_label {
     char text[128];
@@ -84,13 +92,14 @@ void hr_refuse_setting(hr_loader *loader, hr_key key, const char *feature);
 /* GGUF implies the `usual` one. */
 hr_activation hr_load_activation(hr_loader *loader, const char *config_key, hr_activation usual);
 
-/* tensors.c */
+/* weights.c */
 
 enum {
-    HR_BIASED = 1,      /* it always has a bias */
+    HR_BIASED = 1,      /* it has a bias, unless its switch says otherwise */
     HR_TRANSPOSED = 2,  /* a folder stores it as [in, out] */
     HR_INTERLEAVED = 4, /* GGUF reorders each head's rows, so that RoPE turns neighbours */
     HR_ONE_PLUS = 8,    /* a norm that multiplies by 1 + w, where GGUF stores the sum */
+    HR_WHOLE_NAME = 16, /* one tensor with no bias, whose names are spelled to their ends */
 };
 
 /* A weight and its bias: the names lack ".weight" and ".bias", and '#' stands for the layer. */
@@ -108,23 +117,39 @@ typedef struct hr_vocabulary_weights {
     hr_matrix_id embedding, head;
 } hr_vocabulary_weights;
 
+/* Whether the source has its weight. A zeroed module is never there. */
+bool hr_has_module(const hr_loader *loader, const hr_module *module, size_t layer);
+
 hr_projection hr_load_projection(hr_loader *loader, const hr_module *module, size_t layer, size_t rows, size_t columns);
 /* One tensor that stacks `count` projections, of `rows[i]` rows each. */
 void hr_load_stacked(hr_loader *loader, const hr_module *module, size_t layer, const size_t *rows, size_t count,
                      size_t columns, hr_projection *parts);
+/* The same for a tensor whose order differs between the formats, or whose parts alternate. */
+void hr_load_arranged(hr_loader *loader, const hr_module *module, size_t layer, const hr_layout *layout,
+                      const size_t *rows, size_t count, size_t columns, hr_projection *parts);
+
 hr_norm_weights hr_load_norm(hr_loader *loader, const hr_module *module, size_t layer, size_t width);
 /* The same with a constant folded into its weight. */
 hr_norm_weights hr_load_scaled_norm(hr_loader *loader, const hr_module *module, size_t layer, size_t width,
                                     float scale);
+
+hr_vector_id hr_load_vector(hr_loader *loader, const hr_module *module, size_t layer, size_t count);
+float hr_load_scalar(hr_loader *loader, const hr_module *module, size_t layer);
+/* hr_load_vector in two halves, between which a family may change the values into what GGUF stores. They are the
+ * loader's, and NULL after a failure. `to_gguf` reorders a folder's rows for an export, or the values of its one row.
+ */
+float *hr_read_values(hr_loader *loader, const hr_module *module, size_t layer, size_t rows, size_t columns);
+hr_vector_id hr_add_values(hr_loader *loader, const hr_module *module, size_t layer, const float *values, size_t rows,
+                           size_t columns, hr_shuffle to_gguf);
+
 /* The defaults are those of the config's vocab_size and tie_word_embeddings. */
 hr_vocabulary_weights hr_load_vocabulary(hr_loader *loader, const hr_module *embedding, size_t default_size,
                                          bool tied_by_default);
+/* Adds the last operation. Every decoder ends here, so that one place decides what a plan gives. */
+void hr_end_plan(hr_loader *loader, hr_head_op head);
+
 /* A GGUF tensor that stands for a setting. False if there is none. */
 bool hr_load_constants(hr_loader *loader, const char *name, float *values, size_t count);
 void hr_export_constants(hr_loader *loader, const char *name, const float *values, size_t count);
-
-/* Called before and after the family's `build`. */
-void hr_tensors_begin(hr_loader *loader);
-void hr_tensors_end(hr_loader *loader);
 
 #endif

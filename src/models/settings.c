@@ -157,7 +157,7 @@ hr_activation hr_load_activation(hr_loader *loader, const char *config_key, hr_a
     } known[] = {
         {"silu", HR_SILU},           {"swish", HR_SILU},
         {"gelu_new", HR_GELU_TANH},  {"gelu_pytorch_tanh", HR_GELU_TANH},
-        {"gelu_fast", HR_GELU_TANH},
+        {"gelu_fast", HR_GELU_TANH}, {"gelu", HR_GELU_ERF},
     };
     const hr_key key = {"hidden_activation", config_key};
     if (!is_set(loader, key))
@@ -171,7 +171,7 @@ hr_activation hr_load_activation(hr_loader *loader, const char *config_key, hr_a
         return known[i].activation;
     }
     hr_loader_fail(loader, HR_ERROR_UNSUPPORTED,
-                   "%s is \"%s\"; the activations that headrace runs are silu and gelu_new", describe(loader, key).text,
-                   name.text);
+                   "%s is \"%s\"; the activations that headrace runs are silu, gelu and gelu_new",
+                   describe(loader, key).text, name.text);
     return usual;
 }

@@ -33,7 +33,8 @@ float hr_load_sizes(hr_loader *loader, const hr_size_defaults *defaults)
     hr_model_shape *s = loader->shape;
     s->layers = hr_load_count(loader, (hr_key){"block_count", "num_hidden_layers"}, d->layers, HR_MAX_LAYERS);
     s->hidden = hr_load_count(loader, (hr_key){"embedding_length", "hidden_size"}, d->hidden, HR_MAX_HIDDEN);
-    s->ffn = hr_load_count(loader, (hr_key){"feed_forward_length", "intermediate_size"}, d->ffn, HR_MAX_FFN);
+    s->ffn = hr_load_count(loader, (hr_key){"feed_forward_length", "intermediate_size"}, defaults->ffn ? d->ffn : 0,
+                           HR_MAX_FFN);
     s->heads = hr_load_count(loader, (hr_key){"attention.head_count", "num_attention_heads"}, d->heads, HR_MAX_HEADS);
     s->kv_heads = hr_load_count(loader, (hr_key){"attention.head_count_kv", "num_key_value_heads"},
                                 default_or(loader, "num_key_value_heads", d->kv_heads, s->heads), HR_MAX_HEADS);
@@ -41,7 +42,6 @@ float hr_load_sizes(hr_loader *loader, const hr_size_defaults *defaults)
                                  default_or(loader, "head_dim", d->head_size, s->hidden / s->heads), HR_MAX_HEAD_SIZE);
     hr_check_heads(loader);
     hr_expect_count(loader, (hr_key){.gguf = "attention.value_length"}, s->head_size);
-    hr_expect_count(loader, (hr_key){.gguf = "rope.dimension_count"}, s->head_size);
     loader->plan->context =
         hr_load_count(loader, (hr_key){"context_length", "max_position_embeddings"}, d->context, HR_MAX_CONTEXT);
     return (float)hr_load_number(loader, (hr_key){"attention.layer_norm_rms_epsilon", "rms_norm_eps"}, d->epsilon);

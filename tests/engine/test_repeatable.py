@@ -24,7 +24,7 @@ FILES = {
     "gemma3-q5_k_m": ("gemma3", WIDE | {"num_hidden_layers": 2, "sliding_window_pattern": 2}, "q5_k_m"),
     "gpt2-f16": ("gpt2_untied", {}, None),
     "gpt2-q8_0": ("gpt2", {}, "q8_0"),
-}
+} | tiny_models.REPEATABLE
 
 
 @pytest.fixture(scope="module", params=FILES)

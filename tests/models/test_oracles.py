@@ -15,7 +15,7 @@ pytestmark = pytest.mark.oracle
 
 @pytest.mark.parametrize("name", VARIANTS)
 def test_tiny_models_give_the_logits_of_transformers(tiny_model, tiny_gguf, name):
-    expected = faithful.transformers_logits(faithful.load_transformers(tiny_model(name)), TOKENS)
+    expected = faithful.transformers_logits(faithful.load_oracle(name, tiny_model(name)), TOKENS)
     assert faithful.error_from_record(name, expected) <= TOLERANCE / 2, "run tools/record_logits.py"
     for path in [tiny_model(name), *([tiny_gguf(name)] if VARIANTS[name].fits_gguf else [])]:
         for device in ("cpu", "reference"):
@@ -84,9 +84,10 @@ def centred(logits):
 
 # llama.cpp ignores Mistral's window. The loud model's logits span too much for the 16 that are saved.
 LEFT_OUT = ("mistral", "ministral", "gemma3_loud")
+RUN_BY_LLAMA_CPP = [name for name, v in VARIANTS.items() if v.fits_gguf and v.fits_llama_cpp and name not in LEFT_OUT]
 
 
-@pytest.mark.parametrize("name", [name for name in VARIANTS if VARIANTS[name].fits_gguf and name not in LEFT_OUT])
+@pytest.mark.parametrize("name", RUN_BY_LLAMA_CPP)
 def test_llama_cpp_gives_the_same_logits_from_our_gguf(llama_cpp, tiny_model, tiny_gguf, tmp_path, name):
     tokens, expected = llama_cpp_logits(llama_cpp("llama-perplexity"), tiny_gguf(name), tmp_path)
     with Model(tiny_model(name)) as model:

@@ -65,7 +65,7 @@ static void check_plan(const char *folder, const tiny_model *model, const char *
     hr_model_shape shape = {0};
     write_model(folder, model);
     assert_ok(hr_source_open(folder, HR_SOURCE_WHOLE, &source, &error));
-    assert_ok(hr_family_build(source, &plan, &shape, &error));
+    assert_ok(hr_family_build(source, NULL, &plan, &shape, &error));
     hr_bytes found = {0};
     for (size_t i = 0; i < plan.op_count; i++) {
         const hr_op *op = &plan.ops[i];

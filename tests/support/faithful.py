@@ -4,7 +4,7 @@ import numpy as np
 
 from support import ROOT, tiny_models
 
-RECORDED = ROOT / "tests/models/recorded_logits.npz"
+RECORDED = ROOT / "tests/models/recorded"
 TOLERANCE = 1e-4
 TOKENS = tiny_models.random_tokens(150)  # past every window, and into a third KV page
 SKETCH_WIDTH = 4
@@ -15,6 +15,10 @@ def load_transformers(folder):
     from transformers import AutoModelForCausalLM
 
     return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager").eval()
+
+
+def load_oracle(name, folder):
+    return (tiny_models.VARIANTS[name].oracle or load_transformers)(folder)
 
 
 def transformers_logits(model, tokens, first_position=0):
@@ -44,5 +48,4 @@ def assert_same_bits(found, wanted):
 
 def error_from_record(name, logits):
     """The same error for a tiny model's logits after TOKENS, as its recorded sketch shows it."""
-    with np.load(RECORDED) as recorded:
-        return worst_error(sketch(logits), recorded[name], scale=logits)
+    return worst_error(sketch(logits), np.load(RECORDED / f"{name}.npy"), scale=logits)

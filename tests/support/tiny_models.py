@@ -1,14 +1,18 @@
 """Small models with random weights, written as Hugging Face folders. The `tiny_model` fixture keeps one of each.
 
 A tensor depends on its name and shape alone, through integer arithmetic, so it is the same under every numpy.
+The variants of Llama, Gemma 3 and GPT-2 are here, and those of the other families under families/.
 """
 
+import importlib
 import json
 import math
+import pkgutil
 import struct
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -157,6 +161,8 @@ class Variant:
     tokenizer: Callable
     dtype: str = "F32"
     fits_gguf: bool = True
+    fits_llama_cpp: bool = True  # it runs the GGUF as transformers runs the folder
+    oracle: Callable | None = None  # loads the folder in transformers, where AutoModelForCausalLM cannot
 
 
 COMMON = {"vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 2}
@@ -282,14 +288,14 @@ VARIANTS = {
 
 
 def write_safetensors(path, tensors, dtype):
-    """Floats are stored as `dtype`, and int32 arrays as they are."""
+    """Floats are stored as `dtype`, and int32 and uint8 arrays as they are."""
     header, data = {"__metadata__": {"format": "pt"}}, bytearray()
     for name, values in tensors.items():
-        stored = "I32" if values.dtype == np.int32 else dtype
+        stored = {"int32": "I32", "uint8": "U8"}.get(values.dtype.name, dtype)
         if stored == "BF16":
             raw = (values.view(np.uint32) >> 16).astype("<u2").tobytes()
         else:
-            raw = values.astype({"F32": "<f4", "F16": "<f2", "I32": "<i4"}[stored]).tobytes()
+            raw = values.astype({"F32": "<f4", "F16": "<f2", "I32": "<i4", "U8": "u1"}[stored]).tobytes()
         header[name] = {"dtype": stored, "shape": values.shape, "data_offsets": [len(data), len(data) + len(raw)]}
         data += raw
     text = json.dumps(header).encode()
@@ -312,3 +318,10 @@ def write(folder, name, edit=None, **settings):
     write_safetensors(folder / "model.safetensors", tensors, variant.dtype)
     tiny_tokenizers.write(folder, variant.tokenizer)
     return folder
+
+
+REPEATABLE = {}  # more files for test_repeatable.py: a label, then the variant, its settings and a type or None
+for module in pkgutil.iter_modules([str(Path(__file__).with_name("families"))]):
+    family = importlib.import_module(f"support.families.{module.name}")
+    VARIANTS |= family.VARIANTS
+    REPEATABLE |= getattr(family, "REPEATABLE", {})
