@@ -3,6 +3,7 @@
 
     compare.py --llama-cpp DIR llama-1b:q4_k_m gemma3-1b:q4_k_m model.gguf --output native.json
     compare.py --llama-cpp DIR llama-8b:q4_k_m --device cuda --depth 8192 --streams 8 --sampled --rounds 1 --repeats 3
+    compare.py --llama-cpp DIR llama-1b:{q2_k,q3_k,iq2_s} --device cuda --decode-only --rounds 1 --repeats 3
 
 DIR holds llama-bench, llama-completion and, for --streams, llama-batched-bench, from a native build
 (GGML_NATIVE=ON, and GGML_CUDA=ON for a GPU). A model is a GGUF file, or
@@ -72,9 +73,9 @@ def plan_calls(model: str, ours: Headrace, peer: LlamaCpp, options: argparse.Nam
         print(f"{model}: round {number + 1} of {options.rounds}", file=sys.stderr)
         for group in groups:
             yield from group[:: -1 if number % 2 else 1]
-        for repeat in range(options.repeats):
+        for repeat in range(0 if options.decode_only else options.repeats):
             yield from first_tokens[:: -1 if (number + repeat) % 2 else 1]
-    if options.device == "cpu":
+    if options.device == "cpu" and not options.decode_only:
         yield from [(ours, ours.peak_memory), (peer, peer.peak_memory)]
 
 
@@ -122,6 +123,7 @@ def parse_options() -> argparse.Namespace:
     add("-t", "--threads", type=positive, default=len(os.sched_getaffinity(0)), help="default: every processor")
     add("-p", type=positive, default=512, help="tokens to prefill (default: 512)")
     add("-n", type=positive, default=128, help="tokens to decode (default: 128)")
+    add("--decode-only", action="store_true", help="take no prefill, first token or peak memory, which is quick")
     add("--depth", type=positive, metavar="N", help="also time decode after this many tokens")
     add("--streams", type=positive, metavar="N", help="also time this many sequences together")
     add("--streams-for", action="append", metavar="MODEL", help="time streams for this model alone; may be repeated")
@@ -145,6 +147,10 @@ def parse_options() -> argparse.Namespace:
             parser.error(f"{model} is neither a file nor SHAPE:MIX, such as llama-1b:q4_k_m")
     if options.streams_for and not (options.streams and set(options.streams_for) <= set(options.models)):
         parser.error("--streams-for needs --streams, and a model as it is given among the others")
+    if options.decode_only:
+        if options.depth or options.streams:
+            parser.error("--decode-only reads no prompt, so it cannot go with --depth or --streams")
+        options.p = 0
     for folder in (options.keep_models, options.output and options.output.parent):
         if folder:
             folder.mkdir(parents=True, exist_ok=True)

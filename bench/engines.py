@@ -62,7 +62,8 @@ class Headrace(Engine):
 
     def prefill_and_decode(self, model: Path) -> Samples:
         report = self.bench(model, self.options.p)
-        yield "prefill_tps", self.speeds(report, "prefill")
+        if self.options.p:
+            yield "prefill_tps", self.speeds(report, "prefill")
         yield "decode_tps", self.speeds(report)
         yield "read_share", [speed * report["read_share"] / report["decode_tps"] for speed in self.speeds(report)]
 

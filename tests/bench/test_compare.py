@@ -83,6 +83,18 @@ def test_a_figure_that_fails_does_not_lose_the_others(fake_peer, tmp_path):
     script("chart.py", tmp_path / "a.json", "-o", tmp_path / "a.svg")
 
 
+def test_decode_only_asks_for_no_prompt(fake_peer, tmp_path):
+    test = '{"model_size": 9, "n_gen": 4, "n_depth": 0, "samples_ts": [30]}'
+    (tmp_path / "llama-bench").write_text(f'#!/bin/sh\necho "$*" >>"$0.log"\necho \'{test}\'\n')
+    script("compare.py", "tiny:bf16", *fake_peer, "--decode-only", "-o", tmp_path / "a.json")
+    assert "-p 0 -n 4 -d 0 " in (tmp_path / "llama-bench.log").read_text()
+    assert not (tmp_path / "llama-completion.log").exists()
+    (model,) = json.loads((tmp_path / "a.json").read_text())["models"]
+    assert model["ratios"].keys() == {"decode_tps", "read_share"}
+    script("chart.py", tmp_path / "a.json", "-o", tmp_path / "a.svg")
+    assert "no prompt" in script("compare.py", "tiny:bf16", *fake_peer, "--decode-only", "--depth", 9, status=2).stderr
+
+
 def test_a_program_that_hangs_is_stopped(fake_peer, tmp_path):
     (tmp_path / "llama-bench").write_text("#!/bin/sh\nexec sleep 600\n")
     done = script("compare.py", __file__, *fake_peer, "--timeout", 1, status=1)
