@@ -134,6 +134,7 @@ typedef struct hr_piece {
     double logprob;       /* of the token, before any sampling option */
     uint64_t seed;        /* the seed in use */
     size_t cached_tokens; /* prompt tokens that were reused, not computed */
+    bool is_reasoning;    /* `text` is from a channel for reasoning (gpt-oss, Gemma 4), and is no part of the answer */
 } hr_piece;
 
 HR_API hr_status hr_sequence_open(hr_model *model, hr_sequence **sequence, hr_error *error);

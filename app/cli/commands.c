@@ -74,7 +74,7 @@ static const hr_cli_option system_message[] = {
 
 static const hr_cli_option chat[] = {
     {"--chat-template", "FILE", FIELD(NAME, chat_template), "a Jinja file, in place of the model's template"},
-    {"--think", "on|off", FIELD(CHOICE, think), "set the template's enable_thinking"},
+    {"--think", "on|off", FIELD(CHOICE, think), "let the model think first, or have it think as little as it can"},
     {0},
 };
 

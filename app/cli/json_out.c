@@ -99,14 +99,3 @@ void hr_cli_json_value(hr_bytes *out, const hr_json *value)
         break;
     }
 }
-
-void hr_cli_json_think(hr_bytes *out, const hr_json *variables, const char *think)
-{
-    if (!think)
-        return;
-    hr_cli_json_key(out, "chat_template_kwargs");
-    hr_bytes_append_byte(out, '{');
-    hr_cli_json_members(out, variables, "enable_thinking");
-    hr_cli_json_key(out, "enable_thinking");
-    hr_bytes_append_text(out, strcmp(think, "on") == 0 ? "true}" : "false}");
-}

@@ -18,8 +18,4 @@ void hr_cli_json_value(hr_bytes *out, const hr_json *value);
 /* Writes the members of `object`, which may be NULL, into the open object, but for those named `except`. */
 void hr_cli_json_members(hr_bytes *out, const hr_json *object, const char *except);
 
-/* Writes a request's chat_template_kwargs: `variables`, which may be NULL, with the switch that --think sets. It
- * writes nothing if `think` is NULL. */
-void hr_cli_json_think(hr_bytes *out, const hr_json *variables, const char *think);
-
 #endif

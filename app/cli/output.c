@@ -60,13 +60,24 @@ hr_status hr_cli_flush(hr_error *error)
     return hr_fail(error, HR_ERROR_IO, "cannot write to standard output: %s", strerror(errno));
 }
 
-static void write_note(bool faint, const char *format, va_list values)
+void hr_cli_write_aside(const char *text, size_t length)
+{
+    const char *no_colour = getenv("NO_COLOR");
+    const bool faint = hr_cli_is_screen(STDERR_FILENO) && !(no_colour && *no_colour);
+    fputs(faint ? "\033[2m" : "", stderr);
+    write_harmless(stderr, text, length);
+    fputs(faint ? "\033[0m" : "", stderr);
+}
+
+static void write_note(bool is_aside, const char *format, va_list values)
 {
     char line[2 * sizeof(hr_error)];
     vsnprintf(line, sizeof line, format, values);
-    fputs(faint ? "\033[2m" : "", stderr);
-    write_harmless(stderr, line, strlen(line));
-    fputs(faint ? "\033[0m\n" : "\n", stderr);
+    if (is_aside)
+        hr_cli_write_aside(line, strlen(line));
+    else
+        write_harmless(stderr, line, strlen(line));
+    fputc('\n', stderr);
 }
 
 void hr_cli_note(const char *format, ...)
@@ -79,10 +90,9 @@ void hr_cli_note(const char *format, ...)
 
 void hr_cli_aside(const char *format, ...)
 {
-    const char *no_colour = getenv("NO_COLOR");
     va_list values;
     va_start(values, format);
-    write_note(hr_cli_is_screen(STDERR_FILENO) && !(no_colour && *no_colour), format, values);
+    write_note(true, format, values);
     va_end(values);
 }
 

@@ -16,6 +16,8 @@ hr_status hr_cli_flush(hr_error *error);
 void hr_cli_note(const char *format, ...) HR_PRINTF(1);
 /* The same, but faint on a terminal, so that it stands apart from a reply. */
 void hr_cli_aside(const char *format, ...) HR_PRINTF(1);
+/* Part of such a line, of any length. */
+void hr_cli_write_aside(const char *text, size_t length);
 
 /* Whether the descriptor is a terminal that understands escape sequences. */
 bool hr_cli_is_screen(int descriptor);

@@ -5,6 +5,7 @@
 #include "cli/speaker.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 static hr_status keep_piece(hr_cli_reply *reply, const hr_piece *piece, double seconds, hr_error *error)
@@ -19,8 +20,29 @@ static hr_status keep_piece(hr_cli_reply *reply, const hr_piece *piece, double s
     reply->logprobs[reply->count++] = piece->logprob;
     reply->finish = piece->finish;
     reply->cached_tokens = piece->cached_tokens;
-    hr_bytes_append(&reply->text, piece->text, piece->length);
-    return hr_bytes_status(&reply->text, error);
+    hr_bytes *part = piece->is_reasoning ? &reply->reasoning : &reply->text;
+    hr_bytes_append(part, piece->text, piece->length);
+    return hr_bytes_status(part, error);
+}
+
+static void end_reasoning(hr_cli_reply *reply)
+{
+    if (reply->is_reasoning)
+        fputs(reply->reasoning.data[reply->reasoning.length - 1] == '\n' ? "\n" : "\n\n", stderr);
+    reply->is_reasoning = false;
+}
+
+static hr_status show_piece(hr_cli_reply *reply, const hr_piece *piece, hr_error *error)
+{
+    if (piece->length == 0)
+        return HR_OK;
+    if (piece->is_reasoning) {
+        reply->is_reasoning = true;
+        hr_cli_write_aside(piece->text, piece->length);
+        return HR_OK;
+    }
+    end_reasoning(reply);
+    return hr_cli_write(piece->text, piece->length, error);
 }
 
 /* Steps and polls, so that an interrupt is seen between the chunks of a long prompt too. */
@@ -39,7 +61,7 @@ static hr_status generate(hr_cli_speaker *speaker, const int32_t *tokens, hr_cli
             hr_cli_catch_signal(SIGINT);
         HR_TRY(keep_piece(reply, piece, hr_seconds() - start, error));
         if (!speaker->arguments->json)
-            HR_TRY(hr_cli_write(piece->text, piece->length, error));
+            HR_TRY(show_piece(reply, piece, error));
     }
     return HR_OK;
 }
@@ -57,6 +79,7 @@ hr_status hr_cli_speak(hr_cli_speaker *speaker, const hr_prompt *prompt, hr_cli_
 
     const hr_status status = generate(speaker, tokens, reply, error);
     hr_sequence_stop(speaker->sequence);
+    end_reasoning(reply);
     const hr_bytes *text = &reply->text;
     const bool line_is_open = text->length > 0 ? text->data[text->length - 1] != '\n' : status == HR_OK;
     if (speaker->arguments->json || !line_is_open)
@@ -92,6 +115,7 @@ void hr_cli_report(const hr_cli_speaker *speaker, const hr_cli_reply *reply)
 void hr_cli_reply_free(hr_cli_reply *reply)
 {
     hr_bytes_free(&reply->text);
+    hr_bytes_free(&reply->reasoning);
     free(reply->tokens);
     free(reply->logprobs);
 }

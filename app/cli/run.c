@@ -64,6 +64,10 @@ static hr_status print_json(const hr_cli_speaker *speaker, const hr_prompt *prom
     hr_bytes out = {0};
     hr_bytes_append_text(&out, "{\"text\": ");
     hr_json_write_string(&out, reply->text.data, reply->text.length);
+    if (reply->reasoning.length > 0) {
+        hr_cli_json_key(&out, "reasoning");
+        hr_json_write_string(&out, reply->reasoning.data, reply->reasoning.length);
+    }
     hr_cli_json_tokens(&out, "prompt_tokens", prompt_tokens, prompt_count);
     hr_cli_json_tokens(&out, "tokens", reply->tokens, reply->count);
     hr_cli_json_key(&out, "logprobs");

@@ -53,6 +53,8 @@ static hr_status open_template(hr_cli_speaker *speaker, hr_error *error)
     } else if (speaker->model.info.has_chat_template && !arguments->raw) {
         HR_TRY(hr_model_template(speaker->model.model, &speaker->chat, error));
     }
+    if (speaker->chat)
+        speaker->think = hr_cli_think_for(speaker->chat, NULL, arguments->think);
     return HR_OK;
 }
 
@@ -100,7 +102,7 @@ hr_status hr_cli_speaker_prompt(const hr_cli_speaker *speaker, const hr_bytes *m
     for (size_t i = 0; i < count; i++)
         write_message(&request, i % 2 ? "assistant" : "user", messages[i].data, messages[i].length);
     hr_bytes_append_byte(&request, ']');
-    hr_cli_json_think(&request, NULL, arguments->think);
+    hr_cli_think_write(&request, NULL, speaker->think);
     hr_bytes_append_byte(&request, '}');
 
     hr_status status = hr_bytes_status(&request, error);

@@ -4,6 +4,7 @@
 
 #include "base/bytes.h"
 #include "cli/model.h"
+#include "cli/think.h"
 
 typedef struct hr_cli_speaker {
     const hr_cli_arguments *arguments;
@@ -12,6 +13,7 @@ typedef struct hr_cli_speaker {
     hr_sampling sampling;
     const hr_template *chat; /* NULL with --raw, or if the model has none */
     hr_template *own_chat;   /* the one from --chat-template */
+    hr_cli_think think;
 } hr_cli_speaker;
 
 /* Close a speaker on failure too. It starts as zeros. */
@@ -25,7 +27,8 @@ hr_status hr_cli_speaker_prompt(const hr_cli_speaker *speaker, const hr_bytes *m
                                 hr_prompt **prompt, hr_error *error);
 
 typedef struct hr_cli_reply {
-    hr_bytes text;
+    hr_bytes text, reasoning;
+    bool is_reasoning; /* a line of reasoning is open on stderr */
     int32_t *tokens;
     double *logprobs;
     size_t count, token_capacity, logprob_capacity;
@@ -35,7 +38,8 @@ typedef struct hr_cli_reply {
 } hr_cli_reply;
 
 /* Generates into the zeroed `reply` until it ends or a signal is noted. Without --json the text is printed as it
- * comes, and ends in a newline. From the first token on, Ctrl-C is caught. Free the reply on failure too. */
+ * comes, and ends in a newline; reasoning goes to stderr. From the first token on, Ctrl-C is caught. Free the reply on
+ * failure too. */
 hr_status hr_cli_speak(hr_cli_speaker *speaker, const hr_prompt *prompt, hr_cli_reply *reply, hr_error *error);
 /* Notes the speed on stderr, and the seed if it was drawn and had a say. */
 void hr_cli_report(const hr_cli_speaker *speaker, const hr_cli_reply *reply);

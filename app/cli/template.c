@@ -3,15 +3,21 @@
 #include "cli/input.h"
 #include "cli/json_out.h"
 #include "cli/output.h"
+#include "cli/think.h"
 #include "hub/hub.h"
 
-/* Reads the request and applies --think. It is parsed here in any case, so that a slip in it names the file. */
-static hr_status read_request(const hr_cli_arguments *arguments, hr_bytes *request, hr_error *error)
+/* The request is parsed here in any case, so that a slip in it names the file. */
+static hr_status read_request(const hr_cli_arguments *arguments, hr_bytes *request, const hr_json **root,
+                              hr_error *error)
 {
     const char *name = hr_cli_input_name(arguments->request);
-    const hr_json *root = NULL;
     HR_TRY(hr_cli_read_file(arguments->request, request, error));
-    HR_TRY(hr_json_parse(arguments->arena, request->data, request->length, name, &root, error));
+    return hr_json_parse(arguments->arena, request->data, request->length, name, root, error);
+}
+
+static hr_status apply_think(const hr_cli_arguments *arguments, const hr_template *chat, const hr_json *root,
+                             hr_bytes *request, hr_error *error)
+{
     const hr_json *variables = hr_json_get(root, "chat_template_kwargs");
     /* A request of the wrong shape stays as it is, for the library to refuse. */
     if (!arguments->think || !hr_json_is(root, HR_JSON_OBJECT) || (variables && variables->kind != HR_JSON_OBJECT))
@@ -19,7 +25,7 @@ static hr_status read_request(const hr_cli_arguments *arguments, hr_bytes *reque
     hr_bytes_truncate(request, 0);
     hr_bytes_append_byte(request, '{');
     hr_cli_json_members(request, root, "chat_template_kwargs");
-    hr_cli_json_think(request, variables, arguments->think);
+    hr_cli_think_write(request, variables, hr_cli_think_for(chat, variables, arguments->think));
     hr_bytes_append_byte(request, '}');
     return hr_bytes_status(request, error);
 }
@@ -74,9 +80,12 @@ hr_status hr_cli_template(const hr_cli_arguments *arguments, hr_error *error)
     hr_template *chat = NULL;
     hr_tokenizer *tokenizer = NULL;
     hr_prompt *prompt = NULL;
-    hr_status status = read_request(arguments, &request, error);
+    const hr_json *root = NULL;
+    hr_status status = read_request(arguments, &request, &root, error);
     if (status == HR_OK)
         status = open_parts(arguments, &chat, &tokenizer, error);
+    if (status == HR_OK)
+        status = apply_think(arguments, chat, root, &request, error);
     if (status == HR_OK)
         status = render(arguments, chat, tokenizer, &request, &prompt, error);
     if (status == HR_OK)

@@ -13,11 +13,14 @@ typedef struct hr_queued_piece {
     char text[];
 } hr_queued_piece;
 
-hr_status hr_reply_begin(hr_reply *reply, const hr_sampling *sampling, const hr_tokenizer *tokenizer, int32_t previous,
-                         hr_error *error)
+hr_status hr_reply_begin(hr_reply *reply, const hr_sampling *sampling, const hr_tokenizer *tokenizer,
+                         const int32_t *prompt, size_t count, hr_error *error)
 {
     /* After a control token the reply opens a text. After any other it continues one, and its first space counts. */
-    *reply = (hr_reply){.sampling = *sampling, .decoder.at_start = hr_tokenizer_is_control(tokenizer, previous)};
+    *reply =
+        (hr_reply){.sampling = *sampling, .decoder.at_start = hr_tokenizer_is_control(tokenizer, prompt[count - 1])};
+    for (size_t i = 0; i < count; i++)
+        reply->part = hr_channels_read(&reply->channels, tokenizer, prompt[i]);
     reply->sampling.use_top_p |= sampling->top_p != 0;
     if (!sampling->use_seed && sampling->seed == 0)
         reply->sampling.seed = hr_entropy() >> 11; /* 53 bits, which every reader of JSON keeps */
@@ -81,21 +84,28 @@ hr_status hr_reply_add(hr_reply *reply, const hr_tokenizer *tokenizer, hr_piece 
 {
     hr_bytes *held = &reply->held;
     const size_t seen = held->length;
+    const hr_reply_part part = hr_channels_read(&reply->channels, tokenizer, piece->token);
+    /* A marker gives no text of its own, and lets out what was held of the part before it. */
+    piece->is_reasoning = (part == HR_PART_FRAME ? reply->part : part) == HR_PART_REASONING;
+    reply->part = part;
     if (!reply->sampling.ignore_end && hr_tokenizer_is_end(tokenizer, piece->token))
         piece->finish = HR_FINISH_END;
     else if (is_stop_token(reply, tokenizer, piece->token))
         piece->finish = HR_FINISH_STOP;
-    else
+    else if (part != HR_PART_FRAME)
         hr_decoder_push(&reply->decoder, tokenizer, piece->token, held);
-    if (piece->finish != HR_RUNNING)
+    const bool ends_part = piece->finish != HR_RUNNING || part == HR_PART_FRAME;
+    if (ends_part)
         hr_decoder_finish(&reply->decoder, held);
     HR_TRY(hr_bytes_status(held, error));
 
-    size_t length = 0;
-    if (hr_stops_scan(&reply->stops, held->data, seen, held->length, &length))
+    size_t length = held->length;
+    if (!piece->is_reasoning && hr_stops_scan(&reply->stops, held->data, seen, held->length, &length))
         piece->finish = HR_FINISH_STOP;
-    else if (piece->finish != HR_RUNNING)
+    else if (ends_part)
         length = held->length;
+    if (ends_part)
+        hr_stops_restart(&reply->stops);
     return enqueue(reply, piece, length, error);
 }
 

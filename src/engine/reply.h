@@ -4,7 +4,7 @@
 
 #include "engine/stops.h"
 #include "headrace.h"
-#include "text/tokenizer.h"
+#include "text/channels.h"
 
 /* A zeroed struct is no reply. */
 typedef struct hr_reply {
@@ -12,15 +12,16 @@ typedef struct hr_reply {
     hr_arena arena;
     hr_stops stops;
     hr_decoder decoder;
+    hr_channels channels;
+    hr_reply_part part;                   /* of the last token */
     hr_bytes held;                        /* text that may yet become a stop string */
     struct hr_queued_piece *first, *last; /* not yet taken */
     struct hr_queued_piece *taken;        /* the piece that the caller holds */
 } hr_reply;
 
-/* Copies `sampling`, whose biases were checked. `previous` is the prompt's last token. The caller frees the reply,
- * on failure too. */
-hr_status hr_reply_begin(hr_reply *reply, const hr_sampling *sampling, const hr_tokenizer *tokenizer, int32_t previous,
-                         hr_error *error);
+/* Copies `sampling`, whose biases were checked. The prompt is not empty. The caller frees the reply, on failure too. */
+hr_status hr_reply_begin(hr_reply *reply, const hr_sampling *sampling, const hr_tokenizer *tokenizer,
+                         const int32_t *prompt, size_t count, hr_error *error);
 void hr_reply_free(hr_reply *reply);
 
 /* Queues a copy of `piece` with its text. Its `finish` comes in as the limit that the token reaches, if any, and

@@ -142,7 +142,7 @@ hr_status hr_sequence_start(hr_sequence *sequence, const int32_t *tokens, size_t
                             : hr_sampling_defaults(model->source, &own, error));
     HR_TRY(hr_sampling_check(&own, model->plan.vocabulary, error));
     HR_TRY(check_prompt(model, tokens, count, error));
-    HR_TRY(hr_reply_begin(&sequence->reply, &own, model->tokenizer, tokens[count - 1], error));
+    HR_TRY(hr_reply_begin(&sequence->reply, &own, model->tokenizer, tokens, count, error));
     return begin(sequence, tokens, count, 1, error);
 }
 

@@ -65,6 +65,12 @@ bool hr_stops_scan(hr_stops *stops, const char *text, size_t seen, size_t length
     return false;
 }
 
+void hr_stops_restart(hr_stops *stops)
+{
+    for (size_t i = 0; i < stops->count; i++)
+        stops->items[i].matched = 0;
+}
+
 bool hr_stops_contain(const hr_stops *stops, const char *text, size_t length)
 {
     for (size_t i = 0; i < stops->count; i++)

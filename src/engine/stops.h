@@ -25,6 +25,8 @@ hr_status hr_stops_init(hr_stops *stops, hr_arena *arena, const char *const *str
  *
  * The string that ends first wins, and then the longest, so the result does not depend on how the text is split. */
 bool hr_stops_scan(hr_stops *stops, const char *text, size_t seen, size_t length, size_t *safe);
+/* Starts a new text, so that no string spans the break. */
+void hr_stops_restart(hr_stops *stops);
 /* Whether one of the strings is exactly `text`. */
 bool hr_stops_contain(const hr_stops *stops, const char *text, size_t length);
 

@@ -3,41 +3,12 @@
 
 #include <stdlib.h>
 
-#include "text/tokenizer/pipeline.h"
+#include "text/tokenizer/conventions.h"
 
 void hr_tokenizer_mark_end(hr_tokenizer *tokenizer, int64_t id)
 {
     if (hr_vocabulary_has(&tokenizer->vocabulary, id))
         tokenizer->vocabulary.tokens[id].ends_reply = true;
-}
-
-/* Some files list these as plain added tokens, which a message could then spell. */
-static void mark_spelled_end(hr_tokenizer *tokenizer, const char *spelling)
-{
-    const int32_t id = hr_vocabulary_find(&tokenizer->vocabulary, hr_span_of(spelling));
-    if (id == HR_NO_TOKEN)
-        return;
-    hr_token *token = &tokenizer->vocabulary.tokens[id];
-    if (token->kind == HR_TOKEN_ADDED)
-        token->kind = HR_TOKEN_CONTROL;
-    token->ends_reply = token->ends_reply || token->kind == HR_TOKEN_CONTROL;
-}
-
-/* Many files name one end token where the model was trained with two, so the usual spellings count too. */
-static void mark_spelled_ends(hr_tokenizer *tokenizer)
-{
-    static const char *const spellings[] = {"<|endoftext|>", "<|im_end|>",    "<|end_of_text|>", "<|eot_id|>",
-                                            "<|eom_id|>",    "<end_of_turn>", "<eos>",           "<turn|>",
-                                            "<|return|>",    "<|call|>"};
-    for (size_t i = 0; i < sizeof spellings / sizeof *spellings; i++)
-        mark_spelled_end(tokenizer, spellings[i]);
-    /* In the harmony format, this one only closes a message within the reply. */
-    if (hr_vocabulary_find(&tokenizer->vocabulary, hr_span_of("<|return|>")) == HR_NO_TOKEN)
-        mark_spelled_end(tokenizer, "<|end|>");
-    /* Gemma has this one as an HTML tag. */
-    const int32_t id = hr_vocabulary_find(&tokenizer->vocabulary, hr_span_of("</s>"));
-    if (hr_tokenizer_is_control(tokenizer, id))
-        hr_tokenizer_mark_end(tokenizer, id);
 }
 
 hr_status hr_tokenizer_load(const hr_source *source, hr_tokenizer **tokenizer, hr_error *error)
@@ -54,7 +25,7 @@ hr_status hr_tokenizer_load(const hr_source *source, hr_tokenizer **tokenizer, h
         return status;
     }
     hr_tokenizer_mark_end(loaded, loaded->eos);
-    mark_spelled_ends(loaded);
+    hr_apply_conventions(loaded);
     *tokenizer = loaded;
     return HR_OK;
 }

@@ -92,6 +92,7 @@ class Piece(Structure):
         ("logprob", c_double),
         ("seed", c_uint64),
         ("cached_tokens", c_size_t),
+        ("is_reasoning", c_bool),
     ]
 
 

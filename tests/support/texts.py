@@ -55,6 +55,15 @@ TEKKEN_WORDS = (
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 
+GPT4O_WORDS = TEKKEN_WORDS.replace("]+|[^", f"]+{CONTRACTION}?|[^").replace(
+    r"*|\p{N}", rf"*{CONTRACTION}?|\p{{N}}{{1,3}}"
+)
+QWEN35_WORDS = (
+    CONTRACTION + r"|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+HARMONY_TOKENS = ["<|return|>", "<|call|>", "<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>"]
+GEMMA4_TOKENS = ["<bos>", "<eos>", "<|turn>", "<turn|>", "<|think|>", "<|channel>", "<channel|>", "<|tool_response>"]
+
 
 def train(cutter, first_tokens, alphabet, **options):
     """A BPE model whose vocabulary opens with `first_tokens`, which no merge makes. `cutter` bounds the merges."""
@@ -122,6 +131,10 @@ STYLES = {
     "qwen2": lambda: byte_level(
         by_pattern(LLAMA3_WORDS.replace("{1,3}", "")), ["<|im_start|>", "<|im_end|>"], normalizer=normalizers.NFC()
     ),
+    "qwen35": lambda: byte_level(
+        by_pattern(QWEN35_WORDS), ["<|im_start|>", "<|im_end|>"], normalizer=normalizers.NFC()
+    ),
+    "harmony": lambda: byte_level(by_pattern(GPT4O_WORDS), HARMONY_TOKENS),
     "llama2": lambda: sentencepiece(
         ["<s>", "</s>"], normalizers.Sequence([normalizers.Prepend(MARK), normalizers.Replace(" ", MARK)]), None, True
     ),
@@ -134,6 +147,13 @@ STYLES = {
         pre_tokenizers.Split(" ", "merged_with_previous"),
         False,
         added=["\n", "\n\n", "</s>"],
+    ),
+    "gemma4": lambda: sentencepiece(
+        GEMMA4_TOKENS,
+        normalizers.Replace(" ", MARK),
+        pre_tokenizers.Split(" ", "merged_with_previous"),
+        False,
+        added=["\n"],
     ),
 }
 

@@ -13,6 +13,7 @@ from support.texts import MARK, assert_same
 from tokenizers import AddedToken, Regex, normalizers, pre_tokenizers, processors
 
 PRESETS = {"gpt2": "gpt-2", "smollm": "smollm", "llama3": "llama-bpe", "tekken": "tekken", "qwen2": "qwen2"}
+PRESETS |= {"qwen35": "qwen35", "harmony": "gpt-4o", "gemma4": "gemma4"}
 
 
 def export(oracle, folder, spare_rows=5, ends=None):
@@ -48,11 +49,12 @@ def test_exported_tokenizer_equals_its_source(style, tmp_path):
 def test_llama_cpp_tokenizes_an_export_as_its_source_does(style, tmp_path, llama_cpp):
     oracle = texts.trained(style)
     # Left out, since llama.cpp gets them wrong whatever the file says: NFC, the case of letters outside ASCII in
-    # tekken's pattern, a space mark at the start alone, a byte token's spelling, and characters newer than its tables.
+    # patterns that look at case, a space mark at the start alone, a byte token's spelling, and characters newer than
+    # its tables.
     extras = () if style == "mistral" else texts.added_spellings(oracle)
     text = normalizers.NFC().normalize_str(texts.mixed_text(4_000, extras=extras)).replace("<0x41>", "")
     text = "x" + "".join(c for c in text if c.isprintable() or c.isspace()) + "."
-    if style == "tekken":
+    if style in ("tekken", "harmony"):
         text = "".join(c if c.isascii() else c.lower() for c in text if c.isascii() or c.lower().islower())
     (tmp_path / "prompt.txt").write_bytes(text.encode())
     command = [llama_cpp("llama-completion"), "-m", export(oracle, tmp_path), "-f", tmp_path / "prompt.txt"]
@@ -127,7 +129,7 @@ INEXPRESSIBLE = {
     "neither byte-level": lambda: changed("llama2", pre_tokenizer=pre_tokenizers.Split(Regex("a+"), "isolated")),
     "cuts": lambda: changed("mistral", pre_tokenizer=pre_tokenizers.Metaspace(split=True)),
     "more than BOS": lambda: changed("gpt2", post_processor=TWO_TOKENS),
-    "rstrip": lambda: with_token("gpt2", AddedToken("<x>", rstrip=True)),
+    "single_word": lambda: with_token("gpt2", AddedToken("<x>", single_word=True)),
     "normalized": lambda: with_token("llama2", AddedToken("<x>", normalized=True)),
     "ignore_merges": lambda: with_model("tekken", lambda _: {"ignore_merges": False}),
     "byte_fallback": lambda: with_model("llama2", lambda _: {"byte_fallback": False}),
@@ -140,6 +142,42 @@ def test_what_gguf_cannot_express_is_refused(words, tmp_path):
     with pytest.raises(HeadraceError, match=words) as caught:
         export(INEXPRESSIBLE[words](), tmp_path)
     assert caught.value.status == "unsupported"
+
+
+def without_key(path, key):
+    """The file as llama.cpp's converter would have written it, which has no such key of ours."""
+    data = path.read_bytes()
+    assert data.count(key) == 1
+    path.write_bytes(data.replace(key, key.upper()))
+    return path
+
+
+# A style, the tokens that swallow nothing, those that swallow white space, and whether they do before them too.
+PHI = {
+    "3": ("llama2", ["<|endoftext|>"], ["</s>", "<|assistant|>", "<|placeholder1|>", "<|end|>"], False),
+    "4": ("qwen2", [], ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|im_sep|>", "<|dummy_3|>"], True),
+    "4 mini": ("gpt2", ["<|endoftext|>", "<|endofprompt|>"], ["<|assistant|>", "<|end|>", "<|tag|>"], False),
+}
+
+
+@pytest.mark.parametrize("name", PHI)
+def test_the_tokens_of_phi_swallow_white_space_from_any_gguf(name, tmp_path):
+    style, plain, swallowing, before = PHI[name]
+    oracle = texts.trained(style)
+    oracle.add_special_tokens(plain + [AddedToken(token, lstrip=before, rstrip=True) for token in swallowing])
+    text = "".join(f"a \n{token}\n b" for token in plain + swallowing)
+    path = export(oracle, tmp_path)
+    with Tokenizer(path) as written, Tokenizer(without_key(path, b"token_strip")) as converted:
+        assert written.encode(text) == converted.encode(text) == oracle.encode(text).ids
+
+
+@pytest.mark.parametrize("token", [AddedToken("<|tag|>"), AddedToken("<x>", lstrip=True)])
+def test_an_export_swallows_what_its_source_does_and_no_more(token, tmp_path):
+    oracle = with_token("gpt2", token)
+    oracle.add_special_tokens(["<|end|>"])
+    text = f"a {token.content} b <|end|> c"
+    with Tokenizer(export(oracle, tmp_path)) as ours:
+        assert ours.encode(text) == oracle.encode(text).ids
 
 
 def write_vocabulary(path, **changes):
@@ -177,6 +215,8 @@ def test_scores_join_text_but_never_into_a_control_token(tmp_path):
         ({"scores": [0.0]}, "format", "tokenizer.ggml.scores"),
         ({"scores": [float("nan")] * 14}, "format", "tokenizer.ggml.scores"),
         ({"token_type": [9] * 14}, "format", "tokenizer.ggml.token_type"),
+        ({"token_strip": [4] * 14}, "format", "tokenizer.ggml.token_strip"),
+        ({"token_strip": [0]}, "format", "tokenizer.ggml.token_strip"),
         ({"bos_token_id": 14}, "format", "add_bos_token"),
         ({"metaspace.prepend_scheme": "often"}, "unsupported", '"often"'),
     ],

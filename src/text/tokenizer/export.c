@@ -1,9 +1,9 @@
-/* Writes a tokenizer as GGUF keys. GGUF has three forms: byte-level merges behind a named pre-tokenizer,
- * SentencePiece scores, and BERT's WordPiece. A tokenizer that no form reproduces is refused. */
+/* Writes a tokenizer as GGUF keys. GGUF has four forms: byte-level merges behind a named pre-tokenizer,
+ * SentencePiece scores, Gemma 4's merges, and BERT's WordPiece. A tokenizer that no form reproduces is refused. */
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "text/tokenizer/pipeline.h"
+#include "text/tokenizer/conventions.h"
 #include "text/tokenizer/presets.h"
 
 #define KEY(name) "tokenizer.ggml." name
@@ -20,6 +20,7 @@ typedef struct exporter {
     size_t rows;
     int32_t *types;
     float *scores;
+    uint8_t *strips;
     hr_gguf_metadata *out;
     hr_error *error;
     hr_bpe_work work;
@@ -100,7 +101,7 @@ static hr_status choose_preset(exporter *e, const hr_preset **chosen)
 }
 
 /* False for a merge that is never used: one that is repeated later, since llama.cpp would follow the first, or one
- * with a space, which no byte-level word holds. */
+ * with a space, which no word holds by then. */
 static bool live_merge_parts(const exporter *e, const hr_merge *merge, hr_span *left, hr_span *right)
 {
     const hr_span result = hr_vocabulary_spelling(e->vocabulary, (int32_t)merge->result);
@@ -112,11 +113,6 @@ static bool live_merge_parts(const exporter *e, const hr_merge *merge, hr_span *
 
 static hr_status put_merges(exporter *e)
 {
-    const hr_preset *preset = NULL;
-    HR_TRY(choose_preset(e, &preset));
-    put_text(e, KEY("model"), "gpt2");
-    put_text(e, KEY("pre"), preset->names[0]);
-
     const hr_merge *merges = e->vocabulary->merges;
     hr_span left, right;
     size_t live = 0;
@@ -134,6 +130,15 @@ static hr_status put_merges(exporter *e)
         hr_bytes_truncate(&e->text, 0);
     }
     return HR_OK;
+}
+
+static hr_status put_byte_level(exporter *e)
+{
+    const hr_preset *preset = NULL;
+    HR_TRY(choose_preset(e, &preset));
+    put_text(e, KEY("model"), "gpt2");
+    put_text(e, KEY("pre"), preset->names[0]);
+    return put_merges(e);
 }
 
 /* SentencePiece scores */
@@ -212,7 +217,17 @@ static hr_status check_scores_make_no_more(exporter *e)
     return HR_OK;
 }
 
-static hr_status put_scores(exporter *e)
+static hr_status put_gemma4(exporter *e)
+{
+    for (int32_t id = 0; (size_t)id < e->rows; id++)
+        if (e->types[id] == HR_TOKEN_CONTROL && hr_is_gemma4_marker(hr_vocabulary_spelling(e->vocabulary, id)))
+            e->types[id] = HR_TOKEN_ADDED;
+    put_text(e, KEY("model"), "gemma4");
+    hr_gguf_put_bool(e->out, KEY("add_space_prefix"), false);
+    return put_merges(e);
+}
+
+static hr_status put_sentencepiece(exporter *e)
 {
     const hr_bpe *bpe = &e->tokenizer->bpe;
     spacing found = {0};
@@ -227,6 +242,8 @@ static hr_status put_scores(exporter *e)
                 return refuse(e->error, "it has no byte_fallback to <0x%02X>", byte);
         if (bpe->whole_words)
             HR_TRY(check_merges_make_all(e));
+        if (hr_is_gemma4(e->vocabulary) && found.prefix == NULL && !found.split)
+            return put_gemma4(e);
         HR_TRY(derive_scores(e, found.split));
         HR_TRY(check_scores_make_no_more(e));
     }
@@ -241,21 +258,20 @@ static hr_status put_scores(exporter *e)
 
 /* What all forms share */
 
-static hr_status check_added(const exporter *e, const hr_added_set *set, bool normalized)
+static hr_status gather_added(const exporter *e, const hr_added_set *set, bool normalized)
 {
     for (size_t i = 0; i < set->count; i++) {
         const hr_added_token *token = &set->tokens[i];
         const hr_span spelling = hr_vocabulary_spelling(e->vocabulary, token->id);
-        const char *option = token->strip_before  ? "lstrip"
-                             : token->strip_after ? "rstrip"
-                             : token->single_word ? "single_word"
-                                                  : NULL;
+        const char *option = token->single_word ? "single_word" : NULL;
         hr_added_match match;
         if (option == NULL && normalized &&
             !(hr_added_find(set, e->vocabulary, true, spelling, 0, &match) && match.id == token->id))
             option = "normalized";
         if (option != NULL && (size_t)token->id < e->rows)
             return refuse(e->error, "the added token \"%.*s\" sets %s", HR_SHOWN(spelling), option);
+        e->strips[token->id] =
+            (token->strip_before ? HR_STRIPS_BEFORE : 0) | (token->strip_after ? HR_STRIPS_AFTER : 0);
     }
     return HR_OK;
 }
@@ -301,6 +317,16 @@ static void put_tokens(exporter *e)
     hr_gguf_put_array(e->out, KEY("token_type"), HR_GGUF_I32, e->types, e->rows);
 }
 
+/* Left out where a reader would assume the same. */
+static void put_strips(const exporter *e)
+{
+    bool needed = hr_usual_stripping(e->vocabulary) != NULL;
+    for (size_t id = 0; id < e->rows; id++)
+        needed = needed || e->strips[id] != 0;
+    if (needed)
+        hr_gguf_put_array(e->out, KEY("token_strip"), HR_GGUF_U8, e->strips, e->rows);
+}
+
 static void put_id(const exporter *e, const char *key, int32_t id)
 {
     if (id != HR_NO_TOKEN && (size_t)id < e->rows)
@@ -340,19 +366,20 @@ static hr_status put_special_tokens(exporter *e)
 
 static hr_status put_tokenizer(exporter *e)
 {
-    if (e->types == NULL || e->scores == NULL)
+    if (e->types == NULL || e->scores == NULL || e->strips == NULL)
         return hr_fail_memory(e->error);
     HR_TRY(choose_types(e));
-    HR_TRY(check_added(e, &e->tokenizer->added, false));
-    HR_TRY(check_added(e, &e->tokenizer->added_normalized, true));
+    HR_TRY(gather_added(e, &e->tokenizer->added, false));
+    HR_TRY(gather_added(e, &e->tokenizer->added_normalized, true));
     const hr_steps *steps = &e->tokenizer->pre_tokenizer;
     const bool byte_level = steps->count > 0 && steps->items[steps->count - 1].kind == HR_STEP_BYTE_LEVEL;
     const char *unusual = NULL;
     if (!e->tokenizer->wordpiece.is_used)
-        HR_TRY(byte_level ? put_merges(e) : put_scores(e));
+        HR_TRY(byte_level ? put_byte_level(e) : put_sentencepiece(e));
     else if ((unusual = hr_wordpiece_export(e->tokenizer, e->out)) != NULL)
         return refuse(e->error, "its %s is not BERT's", unusual);
     put_tokens(e);
+    put_strips(e);
     HR_TRY(hr_bytes_status(&e->text, e->error));
     HR_TRY(put_special_tokens(e));
     return hr_bytes_status(&e->out->bytes, e->error);
@@ -368,11 +395,13 @@ hr_status hr_tokenizer_export(const hr_tokenizer *tokenizer, size_t rows, hr_ggu
                   rows,
                   calloc(room, sizeof *e.types),
                   calloc(room, sizeof *e.scores),
+                  calloc(room, sizeof *e.strips),
                   metadata,
                   error};
     const hr_status status = put_tokenizer(&e);
     free(e.types);
     free(e.scores);
+    free(e.strips);
     free(e.tokens.ids);
     hr_bpe_work_free(&e.work);
     hr_bytes_free(&e.text);

@@ -55,6 +55,7 @@ struct hr_tokenizer {
     hr_pair_frame pair;
     hr_decoding decoding;
     int32_t bos, eos, unknown, padding; /* as the files name them, or HR_NO_TOKEN */
+    bool has_channels;                  /* control tokens mark the parts of a reply, as text/channels.h describes */
 };
 
 /* Each fills a tokenizer that is zeroed but for its ids, which are HR_NO_TOKEN. */

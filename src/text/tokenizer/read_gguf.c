@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
-#include "text/tokenizer/pipeline.h"
+#include "text/tokenizer/conventions.h"
 #include "text/tokenizer/presets.h"
 
 #define KEY(name) "tokenizer.ggml." name
@@ -220,16 +220,28 @@ static hr_status read_special_tokens(hr_tokenizer *tokenizer, const hr_source *s
     return read_affix(source, KEY("add_eos_token"), false, tokenizer->eos, &tokenizer->after, error);
 }
 
-static hr_status index_added_tokens(hr_tokenizer *tokenizer, hr_error *error)
+/* The file's own account of the white space that tokens swallow, or else the one that is usual for the family. */
+static hr_status index_added_tokens(hr_tokenizer *tokenizer, const hr_source *source, hr_error *error)
 {
     const hr_vocabulary *vocabulary = &tokenizer->vocabulary;
+    const hr_gguf_value *strips = hr_source_value(source, KEY("token_strip"));
+    const hr_stripping *usual = strips == NULL ? hr_usual_stripping(vocabulary) : NULL;
     for (int32_t id = 0; (size_t)id < vocabulary->count; id++) {
-        const hr_token_kind kind = vocabulary->tokens[id].kind;
+        if (vocabulary->tokens[id].kind != HR_TOKEN_ADDED && !hr_kind_is_control(vocabulary->tokens[id].kind))
+            continue;
         const hr_span spelling = hr_vocabulary_spelling(vocabulary, id);
-        if (kind == HR_TOKEN_ADDED && tokenizer->wordpiece.is_used) /* as transformers adds them */
-            HR_TRY(hr_tokenizer_add_normalized(tokenizer, spelling, (hr_added_token){id}, error));
-        else if (kind == HR_TOKEN_ADDED || hr_kind_is_control(kind))
-            HR_TRY(hr_added_insert(&tokenizer->added, spelling, (hr_added_token){id}, error));
+        hr_added_token token = hr_stripped_as_usual(usual, spelling, id);
+        int64_t sides = 0;
+        if (strips != NULL &&
+            (!hr_gguf_integer(strips, (size_t)id, &sides) || sides < 0 || sides > (HR_STRIPS_BEFORE | HR_STRIPS_AFTER)))
+            return fail_per_token(KEY("token_strip"), (size_t)id, vocabulary->count, error);
+        token.strip_before |= (sides & HR_STRIPS_BEFORE) != 0;
+        token.strip_after |= (sides & HR_STRIPS_AFTER) != 0;
+        if (vocabulary->tokens[id].kind == HR_TOKEN_ADDED &&
+            tokenizer->wordpiece.is_used) /* as transformers adds them */
+            HR_TRY(hr_tokenizer_add_normalized(tokenizer, spelling, token, error));
+        else
+            HR_TRY(hr_added_insert(&tokenizer->added, spelling, token, error));
     }
     return HR_OK;
 }
@@ -287,7 +299,7 @@ static hr_status read_tokenizer(hr_tokenizer *tokenizer, const hr_source *source
                        HR_SHOWN(model));
     }
     HR_TRY(read_special_tokens(tokenizer, source, add_bos, error));
-    return index_added_tokens(tokenizer, error);
+    return index_added_tokens(tokenizer, source, error);
 }
 
 hr_status hr_tokenizer_read_gguf(hr_tokenizer *tokenizer, const hr_source *source, hr_error *error)
