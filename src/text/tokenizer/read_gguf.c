@@ -270,7 +270,7 @@ static hr_status read_wordpiece(hr_tokenizer *tokenizer, const hr_source *source
     options.strips_accents = read_integer(source, KEY("normalizer.strip_accents"), options.lowercases) != 0;
     HR_TRY(hr_steps_add_bert_normalizer(&tokenizer->normalizer, options, error));
     HR_TRY(hr_steps_add_bert_words(&tokenizer->pre_tokenizer, error));
-    return index_added_tokens(tokenizer, error);
+    return index_added_tokens(tokenizer, source, error);
 }
 
 static hr_status read_tokenizer(hr_tokenizer *tokenizer, const hr_source *source, hr_error *error)
