@@ -15,7 +15,16 @@ static const hr_family *const families[] = {
     &hr_gpt2,
 };
 
-static hr_label gguf_text(const hr_source *source, const char *key)
+bool hr_family_skips(const hr_model_shape *shape, const char *name)
+{
+    const hr_family *family = shape->definition;
+    for (size_t i = 0; i < HR_COUNT(family->ignored) && family->ignored[i]; i++)
+        if (strstr(name, family->ignored[i]))
+            return true;
+    return false;
+}
+
+hr_label hr_gguf_text(const hr_source *source, const char *key)
 {
     const char *text = "";
     size_t cursor = 0, length = 0;
@@ -26,8 +35,8 @@ static hr_label gguf_text(const hr_source *source, const char *key)
 static const hr_family *find_family(hr_loader *loader)
 {
     const char *key = loader->is_gguf ? "general.architecture" : "model_type in config.json";
-    const hr_label name =
-        loader->is_gguf ? gguf_text(loader->source, key) : hr_load_text(loader, (hr_key){.config = "model_type"}, "");
+    const hr_label name = loader->is_gguf ? hr_gguf_text(loader->source, key)
+                                          : hr_load_text(loader, (hr_key){.config = "model_type"}, "");
     char known[512] = "";
     for (size_t i = 0; i < HR_COUNT(families); i++) {
         const hr_family *family = families[i];
@@ -49,9 +58,9 @@ static const hr_family *find_family(hr_loader *loader)
 /* What no family runs, said before it can show as a missing tensor or, worse, not at all. */
 static void refuse_variants(hr_loader *loader)
 {
-    if (strcmp(gguf_text(loader->source, "general.type").text, "adapter") == 0)
+    if (strcmp(hr_gguf_text(loader->source, "general.type").text, "adapter") == 0)
         hr_loader_fail(loader, HR_ERROR_UNSUPPORTED,
-                       "it is an adapter, not a model; merge it into its base model first");
+                       "it is an adapter, not a model; give its base model, and this file with --lora");
     if (!loader->family->has_experts) {
         hr_refuse_setting(loader, (hr_key){"expert_count", "num_local_experts"}, "experts in a dense architecture");
         hr_refuse_setting(loader, (hr_key){.config = "num_experts"}, "experts in a dense architecture");
@@ -71,8 +80,10 @@ static hr_status load(hr_loader *loader)
     const char *name = loader->family->name;
     const hr_json *text_config = hr_json_get(loader->config, "text_config");
     const bool is_nested = hr_json_is(text_config, HR_JSON_OBJECT);
-    *loader->shape =
-        (hr_model_shape){.family = name, .multimodal = is_nested || hr_json_get(loader->config, "vision_config")};
+    *loader->shape = (hr_model_shape){.family = name,
+                                      .definition = loader->family,
+                                      .gguf_order = loader->is_gguf || loader->options.gguf_order,
+                                      .multimodal = is_nested || hr_json_get(loader->config, "vision_config")};
     if (is_nested)
         loader->config = text_config;
     if (loader->metadata)

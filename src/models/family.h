@@ -15,7 +15,7 @@ typedef struct hr_type_share {
     uint64_t bytes;
 } hr_type_share;
 
-/* The orders of a tensor's rows and columns. A plan keeps the order of its source, but for `parts`. */
+/* The orders of a tensor's rows and columns. A plan has the order that its shape names, but for `parts`. */
 typedef struct hr_layout {
     hr_shuffle gguf_rows, gguf_columns; /* these make a folder's tensor into GGUF's */
     hr_shuffle parts;                   /* this brings the rows of each part together, in either format */
@@ -35,6 +35,7 @@ typedef struct hr_matrix_origin {
 /* What a model is: for people, and for what rewrites its plan. */
 typedef struct hr_model_shape {
     const char *family; /* its name in GGUF: "llama" */
+    const struct hr_family *definition;
     size_t layers, hidden, ffn, heads, kv_heads, head_size;
     size_t experts, used_experts, expert_ffn, shared_ffn; /* 0 in a dense model */
     bool tied;                                            /* the head is the embedding */
@@ -43,18 +44,25 @@ typedef struct hr_model_shape {
     uint64_t parameters;
     hr_type_share types[HR_MAX_WEIGHT_TYPES];
     size_t type_count;
+    bool gguf_order;           /* rows and heads are in GGUF's order, and not in a folder's */
     hr_matrix_origin *origins; /* for each matrix of the plan, and in its arena */
 } hr_model_shape;
 
 /* What the user asked for. Zeroed, it gives the model as it is. */
 typedef struct hr_build_options {
-    size_t context; /* 0 for the model's own. LongRoPE picks its factors by it */
+    size_t context;  /* 0 for the model's own. LongRoPE picks its factors by it */
+    bool gguf_order; /* a folder is put in GGUF's order, as a file that `quantize` wrote would be */
 } hr_build_options;
 
 /* Builds and finishes the zeroed `plan`, whose matrices point into `source`. It reads no matrix's values, so it is
  * quick. `options` may be NULL. The caller frees the plan, on failure too. */
 hr_status hr_family_build(const hr_source *source, const hr_build_options *options, hr_plan *plan,
                           hr_model_shape *shape, hr_error *error);
+
+/* What a folder puts before this name to mark its text model: "model.", say, or nothing. */
+const char *hr_folder_prefix(const char *name);
+/* Whether the name belongs to a part that the model's family leaves out, such as an image encoder. */
+bool hr_family_skips(const hr_model_shape *shape, const char *name);
 
 /* One tensor of a model as GGUF holds it. */
 typedef struct hr_export_tensor {

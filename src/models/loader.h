@@ -64,6 +64,8 @@ typedef struct hr_label {
 
 /* A name from a file, cut short and made safe to print. */
 hr_label hr_printable(const char *text, size_t length);
+/* The same for the text under a whole GGUF key; empty if there is none. */
+hr_label hr_gguf_text(const hr_source *source, const char *key);
 
 /* settings.c */
 

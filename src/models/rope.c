@@ -358,6 +358,7 @@ int32_t hr_load_rope(hr_loader *loader, const hr_rope *rope)
             hr_loader_fail(loader, HR_ERROR_FORMAT,
                            "its RoPE base and scaling, or %s, give a frequency of %g; the file is probably damaged",
                            factors_name, (double)f.values[i]);
-    return hr_plan_rotation(loader->plan, &(hr_rotation){f.values, f.pairs, rope->interleaved && loader->is_gguf,
-                                                         f.scale != 1 ? (float)f.scale : 0});
+    return hr_plan_rotation(loader->plan,
+                            &(hr_rotation){f.values, f.pairs, rope->interleaved && loader->shape->gguf_order,
+                                           f.scale != 1 ? (float)f.scale : 0});
 }

@@ -191,17 +191,24 @@ void hr_export_matrix(hr_loader *loader, const char *name, const hr_matrix *matr
         export_tensor(loader, name, (hr_export_tensor){.matrix = *matrix, .experts = experts});
 }
 
+const float *hr_shuffle_floats(hr_loader *loader, const char *name, const float *values, size_t rows, size_t columns,
+                               hr_shuffle shuffle)
+{
+    const size_t count = rows * columns, line = rows == 1 ? 1 : columns;
+    if (!hr_shuffle_fits(&shuffle, count / line, 1))
+        hr_loader_fail(loader, HR_ERROR_FORMAT, "tensor %s does not hold whole heads; correct the settings", name);
+    float *copy = hr_loader_alloc(loader, count, sizeof *copy);
+    for (size_t i = 0; copy && i < count; i++)
+        copy[i] = values[hr_shuffle_source(&shuffle, i / line) * line + i % line];
+    return copy;
+}
+
 void hr_export_floats(hr_loader *loader, const char *name, const float *values, size_t rows, size_t columns,
                       hr_shuffle shuffle)
 {
-    const size_t count = rows * columns, line = rows == 1 ? 1 : columns;
-    if (loader->export && !hr_shuffle_fits(&shuffle, count / line, 1))
-        hr_loader_fail(loader, HR_ERROR_FORMAT, "tensor %s does not hold whole heads; correct the settings", name);
-    float *copy = loader->export ? hr_loader_alloc(loader, count, sizeof *copy) : NULL;
+    const float *copy = loader->export ? hr_shuffle_floats(loader, name, values, rows, columns, shuffle) : NULL;
     if (!copy)
         return;
-    for (size_t i = 0; i < count; i++)
-        copy[i] = values[hr_shuffle_source(&shuffle, i / line) * line + i % line];
     const hr_matrix matrix = {.type = hr_type_find(HR_F32),
                               .data = (const uint8_t *)copy,
                               .rows = rows,
@@ -213,10 +220,19 @@ void hr_export_floats(hr_loader *loader, const char *name, const float *values, 
 /* Before and after */
 
 /* The class that saved a folder decides what its tensors' names start with. */
+static const char *const prefixes[] = {"model.language_model.", "language_model.model.", "language_model.", "model.",
+                                       "transformer."};
+
+const char *hr_folder_prefix(const char *name)
+{
+    for (size_t p = 0; p < HR_COUNT(prefixes); p++)
+        if (strncmp(name, prefixes[p], strlen(prefixes[p])) == 0)
+            return prefixes[p];
+    return "";
+}
+
 static const char *find_prefix(const hr_source *source)
 {
-    static const char *const prefixes[] = {"model.language_model.", "language_model.model.", "language_model.",
-                                           "model.", "transformer."};
     for (size_t p = 0; p < HR_COUNT(prefixes); p++)
         for (size_t i = 0; i < source->tensor_count; i++)
             if (strncmp(source->tensors[i].name, prefixes[p], strlen(prefixes[p])) == 0)
@@ -233,24 +249,16 @@ void hr_tensors_begin(hr_loader *loader)
     loader->used = hr_loader_alloc(loader, count, sizeof *loader->used);
 }
 
-static bool is_ignored(const hr_family *family, const char *name)
-{
-    for (size_t i = 0; i < HR_COUNT(family->ignored) && family->ignored[i]; i++)
-        if (strstr(name, family->ignored[i]))
-            return true;
-    return false;
-}
-
 void hr_tensors_end(hr_loader *loader)
 {
     cover_matrices(loader);
     for (size_t i = 0; i < loader->source->tensor_count && loader->status == HR_OK; i++) {
         const char *name = loader->source->tensors[i].name;
-        if (!loader->used[i] && !is_ignored(loader->family, name))
+        if (!loader->used[i] && !hr_family_skips(loader->shape, name))
             hr_loader_fail(loader, HR_ERROR_UNSUPPORTED,
                            "tensor %s has no place in this %s model, whose output would be wrong without it; %s",
                            hr_printable(name, strlen(name)).text, loader->family->name,
-                           strstr(name, "lora") ? "merge the adapter into its base model first"
+                           strstr(name, "lora") ? "give the adapter with --lora, in a folder of its own"
                                                 : "check that the settings belong to these weights");
     }
 }

@@ -24,6 +24,9 @@ bool hr_take_tensor(hr_loader *loader, const char *name, size_t stack, size_t ro
 /* Makes the rows of a stored matrix its columns. */
 bool hr_transpose_tensor(hr_loader *loader, const char *name, hr_matrix *matrix);
 bool hr_shuffle_tensor(hr_loader *loader, const char *name, hr_matrix *matrix, hr_shuffle rows, hr_shuffle columns);
+/* A copy with its rows reordered, or the values of its one row; NULL after a failure. */
+const float *hr_shuffle_floats(hr_loader *loader, const char *name, const float *values, size_t rows, size_t columns,
+                               hr_shuffle shuffle);
 
 /* An origin with only the module's two names. */
 hr_matrix_origin hr_origin_of(hr_loader *loader, const hr_module *module, size_t layer);

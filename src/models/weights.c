@@ -22,6 +22,12 @@ static bool in_folder(const hr_loader *loader, const hr_module *module, unsigned
     return !loader->is_gguf && (module->traits & trait) != 0;
 }
 
+/* Whether a folder's tensors go into the plan in GGUF's order. */
+static bool reorders(const hr_loader *loader)
+{
+    return !loader->is_gguf && loader->shape->gguf_order;
+}
+
 /* Vectors */
 
 static float *decode(hr_loader *loader, const char *name, size_t rows, size_t columns)
@@ -49,13 +55,21 @@ float *hr_read_values(hr_loader *loader, const hr_module *module, size_t layer, 
     return decode(loader, hr_names_of(loader, module, layer, ".weight").stored.text, rows, columns);
 }
 
+/* Exports the values, if there are any, and gives them in the plan's order. */
+static const float *arrange(hr_loader *loader, const char *name, const float *values, size_t rows, size_t columns,
+                            hr_shuffle to_gguf)
+{
+    if (!values)
+        return NULL;
+    hr_export_floats(loader, name, values, rows, columns, loader->is_gguf ? (hr_shuffle){0} : to_gguf);
+    return reorders(loader) ? hr_shuffle_floats(loader, name, values, rows, columns, to_gguf) : values;
+}
+
 hr_vector_id hr_add_values(hr_loader *loader, const hr_module *module, size_t layer, const float *values, size_t rows,
                            size_t columns, hr_shuffle to_gguf)
 {
-    if (values)
-        hr_export_floats(loader, hr_names_of(loader, module, layer, ".weight").gguf.text, values, rows, columns,
-                         loader->is_gguf ? (hr_shuffle){0} : to_gguf);
-    return add_vector(loader, values, rows * columns);
+    const hr_tensor_names names = hr_names_of(loader, module, layer, ".weight");
+    return add_vector(loader, arrange(loader, names.gguf.text, values, rows, columns, to_gguf), rows * columns);
 }
 
 hr_vector_id hr_load_vector(hr_loader *loader, const hr_module *module, size_t layer, size_t count)
@@ -73,7 +87,8 @@ float hr_load_scalar(hr_loader *loader, const hr_module *module, size_t layer)
 }
 
 /* NULL if the module has none. */
-static float *load_bias(hr_loader *loader, const hr_module *module, size_t layer, size_t count, hr_shuffle to_gguf)
+static const float *load_bias(hr_loader *loader, const hr_module *module, size_t layer, size_t count,
+                              hr_shuffle to_gguf)
 {
     const hr_tensor_names names = hr_names_of(loader, module, layer, ".bias");
     bool wanted = (module->traits & HR_BIASED) != 0;
@@ -81,9 +96,7 @@ static float *load_bias(hr_loader *loader, const hr_module *module, size_t layer
         wanted = loader->is_gguf ? exists(loader, &names)
                                  : hr_load_flag(loader, (hr_key){.config = module->bias_switch}, wanted);
     float *values = wanted ? decode(loader, names.stored.text, 1, count) : NULL;
-    if (values)
-        hr_export_floats(loader, names.gguf.text, values, 1, count, loader->is_gguf ? (hr_shuffle){0} : to_gguf);
-    return values;
+    return arrange(loader, names.gguf.text, values, 1, count, to_gguf);
 }
 
 hr_norm_weights hr_load_scaled_norm(hr_loader *loader, const hr_module *module, size_t layer, size_t width, float scale)
@@ -120,7 +133,7 @@ void hr_export_constants(hr_loader *loader, const char *name, const float *value
 
 /* Matrices */
 
-/* Takes and exports a matrix, which it gives in the source's order. */
+/* Takes and exports a matrix, which it gives in the plan's order. */
 static bool load_matrix(hr_loader *loader, const hr_tensor_names *names, bool transposed, const hr_layout *layout,
                         size_t rows, size_t columns, hr_matrix *matrix)
 {
@@ -129,8 +142,10 @@ static bool load_matrix(hr_loader *loader, const hr_tensor_names *names, bool tr
         (transposed && !hr_transpose_tensor(loader, name, matrix)))
         return false;
     hr_matrix exported = *matrix;
-    if (loader->export && !loader->is_gguf)
+    if ((loader->export && !loader->is_gguf) || reorders(loader))
         hr_shuffle_tensor(loader, name, &exported, layout->gguf_rows, layout->gguf_columns);
+    if (reorders(loader))
+        *matrix = exported;
     hr_export_matrix(loader, names->gguf.text, &exported, 0);
     return loader->status == HR_OK;
 }

@@ -70,69 +70,69 @@ int32_t hr_plan_state(hr_plan *plan, const hr_state *state)
     return append(plan, &plan->states, &plan->state_count, state, sizeof *state);
 }
 
-static void add_op(hr_plan *plan, hr_op op)
+void hr_plan_op(hr_plan *plan, hr_op op)
 {
     append(plan, &plan->ops, &plan->op_count, &op, sizeof op);
 }
 
 void hr_plan_embed(hr_plan *plan, hr_embed_op op)
 {
-    add_op(plan, (hr_op){.kind = HR_OP_EMBED, .embed = op});
+    hr_plan_op(plan, (hr_op){.kind = HR_OP_EMBED, .embed = op});
 }
 
 void hr_plan_norm(hr_plan *plan, hr_norm_op op)
 {
-    add_op(plan, (hr_op){.kind = HR_OP_NORM, .norm = op});
+    hr_plan_op(plan, (hr_op){.kind = HR_OP_NORM, .norm = op});
 }
 
 void hr_plan_norm_pair(hr_plan *plan, hr_norm_pair_op op)
 {
-    add_op(plan, (hr_op){.kind = HR_OP_NORM_PAIR, .norm_pair = op});
+    hr_plan_op(plan, (hr_op){.kind = HR_OP_NORM_PAIR, .norm_pair = op});
 }
 
 void hr_plan_matmul(hr_plan *plan, hr_matmul_op op)
 {
-    add_op(plan, (hr_op){.kind = HR_OP_MATMUL, .matmul = op});
+    hr_plan_op(plan, (hr_op){.kind = HR_OP_MATMUL, .matmul = op});
 }
 
 void hr_plan_gated_matmul(hr_plan *plan, hr_gated_matmul_op op)
 {
-    add_op(plan, (hr_op){.kind = HR_OP_GATED_MATMUL, .gated_matmul = op});
+    hr_plan_op(plan, (hr_op){.kind = HR_OP_GATED_MATMUL, .gated_matmul = op});
 }
 
 void hr_plan_qkv(hr_plan *plan, hr_qkv_op op)
 {
-    add_op(plan, (hr_op){.kind = HR_OP_QKV, .qkv = op});
+    hr_plan_op(plan, (hr_op){.kind = HR_OP_QKV, .qkv = op});
 }
 
 void hr_plan_attention(hr_plan *plan, hr_attention_op op)
 {
-    add_op(plan, (hr_op){.kind = HR_OP_ATTENTION, .attention = op});
+    hr_plan_op(plan, (hr_op){.kind = HR_OP_ATTENTION, .attention = op});
 }
 
 void hr_plan_experts(hr_plan *plan, hr_experts_op op)
 {
-    add_op(plan, (hr_op){.kind = HR_OP_EXPERTS, .experts = op});
+    hr_plan_op(plan, (hr_op){.kind = HR_OP_EXPERTS, .experts = op});
 }
 
 void hr_plan_delta(hr_plan *plan, hr_delta_op op)
 {
-    add_op(plan, (hr_op){.kind = HR_OP_DELTA, .delta = op});
+    hr_plan_op(plan, (hr_op){.kind = HR_OP_DELTA, .delta = op});
 }
 
 void hr_plan_select(hr_plan *plan)
 {
-    add_op(plan, (hr_op){.kind = HR_OP_SELECT});
+    hr_plan_op(plan, (hr_op){.kind = HR_OP_SELECT});
 }
 
 void hr_plan_head(hr_plan *plan, hr_head_op op)
 {
-    add_op(plan, (hr_op){.kind = HR_OP_HEAD, .head = op});
+    hr_plan_op(plan, (hr_op){.kind = HR_OP_HEAD, .head = op});
 }
 
 void hr_plan_output(hr_plan *plan, hr_output_op op)
 {
-    add_op(plan, (hr_op){.kind = HR_OP_OUTPUT, .output = op});
+    hr_plan_op(plan, (hr_op){.kind = HR_OP_OUTPUT, .output = op});
 }
 
 void hr_plan_free(hr_plan *plan)

@@ -301,6 +301,7 @@ void hr_plan_delta(hr_plan *plan, hr_delta_op op);
 void hr_plan_select(hr_plan *plan);
 void hr_plan_head(hr_plan *plan, hr_head_op op);
 void hr_plan_output(hr_plan *plan, hr_output_op op);
+void hr_plan_op(hr_plan *plan, hr_op op); /* of any kind */
 /* Checks every index and shape, so that a back end need not, and sets `vocabulary` and `output_width`. */
 hr_status hr_plan_finish(hr_plan *plan, hr_error *error);
 void hr_plan_free(hr_plan *plan);

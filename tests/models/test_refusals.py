@@ -91,7 +91,7 @@ def test_a_config(tmp_path, name, settings, status, parts):
         (f"{UP}.weight", zeros(160, 64, dtype=np.int32), "unsupported", "I32"),
         ("model.norm.weight", zeros(), "format", "[64]"),
         (f"{UP}.bias", zeros(160), "unsupported", "no place"),
-        (f"{UP}.lora_A.weight", zeros(4, 64), "unsupported", "merge the adapter"),
+        (f"{UP}.lora_A.weight", zeros(4, 64), "unsupported", "--lora"),
         ("model.layers.0.self_attn.q_norm.weight", zeros(16), "unsupported", "no place"),
     ],
 )
