@@ -5,7 +5,8 @@
 
 hr_decoder hr_start_decoder(hr_loader *loader, float epsilon, hr_activation activation)
 {
-    hr_decoder decoder = {epsilon, activation, HR_NONE, HR_NONE, HR_NONE, HR_NONE, HR_NONE, HR_NONE, HR_NONE, HR_NONE};
+    hr_decoder decoder = {epsilon, activation, HR_NONE, HR_NONE, HR_NONE, HR_NONE,
+                          HR_NONE, HR_NONE,    HR_NONE, HR_NONE, HR_NONE};
     decoder.residual = hr_plan_slot(loader->plan, loader->shape->hidden);
     decoder.normed = hr_plan_slot(loader->plan, loader->shape->hidden);
     return decoder;
@@ -30,19 +31,27 @@ static hr_vector_id load_head_norm(hr_loader *loader, const hr_module *module, s
     return module->gguf ? hr_load_norm(loader, module, layer, loader->shape->head_size).weight : HR_NONE;
 }
 
-static hr_qkv_op load_qkv(hr_loader *loader, const hr_attention_modules *modules, size_t layer)
+static hr_qkv_op load_qkv(hr_loader *loader, const hr_attention_modules *modules, size_t layer, hr_projection *gate)
 {
     const hr_model_shape *s = loader->shape;
-    const size_t rows[] = {s->heads * s->head_size, s->kv_heads * s->head_size, s->kv_heads * s->head_size};
-    hr_projection parts[3];
-    if (!modules->query.gguf || hr_has_module(loader, &modules->fused, layer)) {
-        hr_load_stacked(loader, &modules->fused, layer, rows, 3, s->hidden, parts);
+    const size_t width = s->heads * s->head_size, kv_width = s->kv_heads * s->head_size;
+    const bool is_fused = !modules->query.gguf || hr_has_module(loader, &modules->fused, layer);
+    const hr_module *first = is_fused ? &modules->fused : &modules->query;
+    hr_projection parts[4] = {0}; /* Q, any gate, K and V */
+    if (modules->gated) {
+        const hr_layout layout = {.parts = {0, s->heads, 2, s->head_size, 2 * width}};
+        hr_load_arranged(loader, first, layer, &layout, (size_t[]){width, width, kv_width, kv_width}, is_fused ? 4 : 2,
+                         s->hidden, parts);
+        *gate = parts[1];
     } else {
-        parts[0] = hr_load_projection(loader, &modules->query, layer, rows[0], s->hidden);
-        parts[1] = hr_load_projection(loader, &modules->key, layer, rows[1], s->hidden);
-        parts[2] = hr_load_projection(loader, &modules->value, layer, rows[2], s->hidden);
+        hr_load_stacked(loader, first, layer, (size_t[]){width, kv_width, kv_width}, is_fused ? 3 : 1, s->hidden,
+                        parts);
     }
-    hr_qkv_op qkv = {.q = parts[0], .k = parts[1], .v = parts[2]};
+    hr_qkv_op qkv = {.q = parts[0], .k = parts[1 + modules->gated], .v = parts[2 + modules->gated]};
+    if (!is_fused) {
+        qkv.k = hr_load_projection(loader, &modules->key, layer, kv_width, s->hidden);
+        qkv.v = hr_load_projection(loader, &modules->value, layer, kv_width, s->hidden);
+    }
     qkv.q_norm = load_head_norm(loader, &modules->query_norm, layer);
     qkv.k_norm = load_head_norm(loader, &modules->key_norm, layer);
     return qkv;
@@ -55,7 +64,8 @@ void hr_add_attention(hr_loader *loader, hr_decoder *decoder, const hr_attention
     const size_t width = s->heads * s->head_size;
     hr_plan *plan = loader->plan;
 
-    hr_qkv_op qkv = load_qkv(loader, modules, layer);
+    hr_projection gate = {0};
+    hr_qkv_op qkv = load_qkv(loader, modules, layer, &gate);
     qkv.out = hr_need_slot(loader, &decoder->queries, width);
     qkv.in = decoder->normed;
     qkv.epsilon = decoder->epsilon;
@@ -70,8 +80,14 @@ void hr_add_attention(hr_loader *loader, hr_decoder *decoder, const hr_attention
     hr_plan_attention(plan, attention);
     if (layer + 1 == s->layers)
         hr_plan_select(plan);
+    hr_slot result = attention.out;
+    if (modules->gated) {
+        result = hr_need_slot(loader, &decoder->gated, width);
+        hr_plan_matmul(plan,
+                       (hr_matmul_op){result, decoder->normed, gate, HR_SIGMOID, .factor = {true, attention.out}});
+    }
     const hr_projection output = hr_load_projection(loader, &modules->output, layer, s->hidden, width);
-    hr_plan_matmul(plan, (hr_matmul_op){decoder->residual, attention.out, output, .accumulate = true});
+    hr_plan_matmul(plan, (hr_matmul_op){decoder->residual, result, output, .accumulate = true});
 }
 
 static void add_gated_ffn(hr_loader *loader, const hr_decoder *decoder, const hr_ffn_modules *modules, size_t layer,

@@ -19,6 +19,13 @@ float hr_load_sizes(hr_loader *loader, const hr_size_defaults *defaults);
 /* Fails unless the heads of the loader's shape can be run. */
 void hr_check_heads(hr_loader *loader);
 
+/* A flag for each layer: from a config's layer_types, of which those that are not full_attention must be `special`, or
+ * from a GGUF list that is there. */
+void hr_read_layer_types(hr_loader *loader, const hr_json *types, const char *special, bool *flags);
+void hr_read_layer_flags(hr_loader *loader, const char *key, bool *flags);
+/* n, if just every nth layer lacks its flag; otherwise 0. */
+size_t hr_layer_period(const bool *flags, size_t layers);
+
 typedef struct hr_windows {
     size_t size;
     bool sliding[HR_MAX_LAYERS];
@@ -80,7 +87,7 @@ typedef struct hr_decoder {
     float epsilon;
     hr_activation activation;
     hr_slot residual, normed;
-    hr_slot queries, mixed, wide, scores, shared_wide, shared_gate;
+    hr_slot queries, mixed, wide, scores, shared_wide, shared_gate, gated;
 } hr_decoder;
 
 /* All but `output` may be zeroed. `fused` stacks Q, K and V, and is used if the source has it, or if there is no other.
@@ -88,6 +95,7 @@ typedef struct hr_decoder {
 typedef struct hr_attention_modules {
     hr_module query, key, value, output;
     hr_module fused, query_norm, key_norm, sinks;
+    bool gated; /* each head's rows of Q are followed by as many of a gate, whose sigmoid scales the head's result */
 } hr_attention_modules;
 
 /* With `gate` zeroed, `up` stacks the gate's rows and its own. */

@@ -17,7 +17,7 @@ static size_t run_of(const hr_shuffle *shuffle)
 
 size_t hr_shuffle_source(const hr_shuffle *shuffle, size_t index)
 {
-    if (!moves(shuffle) || index < shuffle->first)
+    if (!moves(shuffle) || index < shuffle->first || (shuffle->end != 0 && index >= shuffle->end))
         return index;
     const size_t place = (index - shuffle->first) % run_of(shuffle), group = place / shuffle->size;
     const size_t source_group = group % shuffle->outer * shuffle->inner + group / shuffle->outer;
@@ -26,8 +26,10 @@ size_t hr_shuffle_source(const hr_shuffle *shuffle, size_t index)
 
 bool hr_shuffle_fits(const hr_shuffle *shuffle, size_t count, size_t block)
 {
-    return !moves(shuffle) || (shuffle->size != 0 && shuffle->first <= count && shuffle->first % block == 0 &&
-                               shuffle->size % block == 0 && (count - shuffle->first) % run_of(shuffle) == 0);
+    const size_t end = shuffle->end != 0 ? shuffle->end : count;
+    return !moves(shuffle) ||
+           (shuffle->size != 0 && shuffle->first <= end && end <= count && shuffle->first % block == 0 &&
+            shuffle->size % block == 0 && (end - shuffle->first) % run_of(shuffle) == 0);
 }
 
 static hr_matrix made_like(const hr_matrix *matrix, hr_row_maker *make, const void *recipe)
@@ -76,7 +78,7 @@ static void release_shuffled(const void *recipe, size_t first, size_t count)
         first -= (first - s->rows.first) % run_of(&s->rows);
     if (moves(&s->rows) && end > s->rows.first)
         end = s->rows.first + hr_round_up(end - s->rows.first, run_of(&s->rows));
-    release_rows(&s->source, first, end - first);
+    release_rows(&s->source, first, hr_min(end, s->source.rows) - first);
 }
 
 bool hr_shuffle_matrix(hr_arena *arena, hr_matrix *matrix, hr_shuffle rows, hr_shuffle columns)

@@ -10,6 +10,7 @@
  * alternate. */
 typedef struct hr_shuffle {
     size_t first, outer, inner, size;
+    size_t end; /* if not 0, the lines from here on stay too */
 } hr_shuffle;
 
 /* The line that comes to `index`. */

@@ -54,7 +54,7 @@ static bool slides(size_t layer, size_t period)
     return period == 0 || (layer + 1) % period != 0;
 }
 
-static void read_layer_types(hr_loader *loader, const hr_json *types, bool *sliding)
+void hr_read_layer_types(hr_loader *loader, const hr_json *types, const char *special, bool *flags)
 {
     if (!hr_json_is(types, HR_JSON_ARRAY) || types->count != loader->shape->layers) {
         hr_loader_fail(loader, HR_ERROR_FORMAT, "layer_types in config.json must list %zu layers; correct it",
@@ -63,47 +63,54 @@ static void read_layer_types(hr_loader *loader, const hr_json *types, bool *slid
     }
     for (size_t i = 0; i < types->count; i++) {
         const char *type = hr_json_string(&types->items[i], "");
-        sliding[i] = strcmp(type, "sliding_attention") == 0;
-        if (!sliding[i] && strcmp(type, "full_attention") != 0)
+        flags[i] = strcmp(type, special) == 0;
+        if (!flags[i] && strcmp(type, "full_attention") != 0)
             hr_loader_fail(loader, HR_ERROR_UNSUPPORTED,
-                           "layer_types in config.json has \"%s\"; headrace runs full_attention and sliding_attention",
-                           hr_printable(type, strlen(type)).text);
+                           "layer_types in config.json has \"%s\"; headrace runs full_attention and %s",
+                           hr_printable(type, strlen(type)).text, special);
     }
 }
 
-static void read_pattern(hr_loader *loader, const hr_gguf_value *pattern, bool *sliding)
+void hr_read_layer_flags(hr_loader *loader, const char *key, bool *flags)
 {
+    const hr_gguf_value *pattern = hr_gguf_setting(loader, key);
     for (size_t i = 0; i < loader->shape->layers; i++) {
         int64_t flag = 0;
         if (pattern->count != loader->shape->layers || !hr_gguf_integer(pattern, i, &flag))
             hr_loader_fail(loader, HR_ERROR_FORMAT,
                            "%s must have a flag for each of %zu layers; convert the model again",
-                           hr_gguf_key(loader, pattern_key).text, loader->shape->layers);
-        sliding[i] = flag != 0;
+                           hr_gguf_key(loader, key).text, loader->shape->layers);
+        flags[i] = flag != 0;
     }
 }
 
-static bool has_period(const hr_windows *windows, size_t layers, size_t period)
+static bool has_period(const bool *flags, size_t layers, size_t period)
 {
     for (size_t i = 0; i < layers; i++)
-        if (windows->sliding[i] != slides(i, period))
+        if (flags[i] != slides(i, period))
             return false;
     return true;
+}
+
+size_t hr_layer_period(const bool *flags, size_t layers)
+{
+    size_t period = 1; /* if there is one, the first layer with no flag ends it */
+    while (period <= layers && flags[period - 1])
+        period++;
+    return has_period(flags, layers, period) ? period : 0;
 }
 
 /* A period is written where one fits, since older releases of llama.cpp cannot read a list. */
 static void export_windows(hr_loader *loader, const hr_windows *windows, size_t default_period)
 {
     const size_t layers = loader->shape->layers;
-    if (has_period(windows, layers, 1)) /* no layer slides */
+    if (has_period(windows->sliding, layers, 1)) /* no layer slides */
         return;
     hr_gguf_put_u32(loader->metadata, hr_gguf_key(loader, "attention.sliding_window").text, (uint32_t)windows->size);
-    if (has_period(windows, layers, default_period))
+    if (has_period(windows->sliding, layers, default_period))
         return;
-    size_t period = 1; /* if there is one, the first layer that does not slide ends it */
-    while (period <= layers && windows->sliding[period - 1])
-        period++;
-    if (has_period(windows, layers, period))
+    const size_t period = hr_layer_period(windows->sliding, layers);
+    if (period != 0)
         hr_gguf_put_u32(loader->metadata, hr_gguf_key(loader, pattern_key).text, (uint32_t)period);
     else
         hr_gguf_put_array(loader->metadata, hr_gguf_key(loader, pattern_key).text, HR_GGUF_BOOL, windows->sliding,
@@ -125,9 +132,9 @@ hr_windows hr_load_windows(hr_loader *loader, size_t default_size, size_t defaul
     const hr_json *types = hr_json_get(loader->config, "layer_types");
     const hr_gguf_value *pattern = hr_gguf_setting(loader, pattern_key);
     if (types) {
-        read_layer_types(loader, types, windows.sliding);
+        hr_read_layer_types(loader, types, "sliding_attention", windows.sliding);
     } else if (pattern && pattern->is_array) {
-        read_pattern(loader, pattern, windows.sliding);
+        hr_read_layer_flags(loader, pattern_key, windows.sliding);
     } else {
         const size_t period = hr_load_count(loader, period_key, (int64_t)default_period, INT32_MAX);
         for (size_t i = 0; i < loader->shape->layers; i++)
