@@ -130,7 +130,9 @@ static hr_queries gather_queries(const job *j, const block *b, float *rows)
     for (size_t row = 0; row < b->tokens * j->heads; row++)
         j->program->cpu->kernels->scale(slot_row(j, b, j->op->in, row), j->op->scale, j->shape.head_size,
                                         rows + row * j->shape.padded_size);
-    return (hr_queries){j->shape, rows, b->tokens, j->heads, b->position, j->window};
+    return (hr_queries){
+        j->shape,       rows, b->tokens, j->heads, b->position, j->window, j->op->bidirectional ? b->run->count : 0,
+        j->op->soft_cap};
 }
 
 static void attend_page(const job *j, const block *b, const hr_queries *queries, size_t index, float *scores,
@@ -141,12 +143,13 @@ static void attend_page(const job *j, const block *b, const hr_queries *queries,
     j->program->cpu->kernels->attend(queries, head, start, scores, span);
 }
 
-static void start_total(const job *j, hr_attended *total)
+static void start_total(const job *j, const block *b, hr_attended *total)
 {
+    const float *sinks = j->op->has_sinks ? hr_cpu_vector(j->program, j->op->sinks) + b->kv_head * j->heads : NULL;
     memset(total->out, 0, total->end * j->shape.padded_size * sizeof(float));
     for (size_t row = 0; row < total->end; row++) {
-        total->maximum[row] = -INFINITY;
-        total->sum[row] = 0;
+        total->maximum[row] = sinks != NULL ? sinks[row % j->heads] : -INFINITY;
+        total->sum[row] = sinks != NULL ? 1 : 0;
     }
 }
 
@@ -163,7 +166,7 @@ static void block_task(void *argument, size_t index, size_t thread)
     const block *b = &j->program->attention->blocks[index];
     workspace w = workspace_of(j, b, thread);
     const hr_queries queries = gather_queries(j, b, w.queries);
-    start_total(j, &w.total);
+    start_total(j, b, &w.total);
     for (size_t page = 0; page < b->pages; page++) {
         attend_page(j, b, &queries, page, w.scores, &w.span);
         j->program->cpu->kernels->fold(&w.total, &w.span, j->shape.padded_size);
@@ -190,7 +193,7 @@ static void span_task(void *argument, size_t index, size_t thread)
     attend_page(j, b, &queries, index - b->first_task, w.scores, &span);
     if (atomic_fetch_sub_explicit(&b->spans_left, 1, memory_order_acq_rel) != 1)
         return;
-    start_total(j, &w.total);
+    start_total(j, b, &w.total);
     for (size_t page = 0; page < b->pages; page++) {
         span = shared_span(j, b, page);
         hr_rows_that_see(&queries, (b->first_page + page) * HR_PAGE_TOKENS, &span);
@@ -212,7 +215,8 @@ void hr_cpu_attention(const hr_program *program, const hr_attention_op *op, cons
             *b = (block){.run = place.run, .token = token, .position = place.position, .kv_head = kv_head};
             b->tokens = hr_min(block_tokens(j.heads), place.run->position + place.run->count - place.position);
             b->first_page = hr_window_start(j.window, place.position) / HR_PAGE_TOKENS;
-            b->pages = hr_ceil_div(place.position + b->tokens, HR_PAGE_TOKENS) - b->first_page;
+            const size_t end = op->bidirectional ? place.run->count : place.position + b->tokens;
+            b->pages = hr_ceil_div(end, HR_PAGE_TOKENS) - b->first_page;
             b->first_task = spans;
             b->first_float = floats;
             atomic_init(&b->spans_left, b->pages);

@@ -101,6 +101,7 @@ static void cpu_close(hr_device *device)
     hr_pool_destroy(cpu->pool);
     hr_scratch_free(&cpu->inputs);
     hr_scratch_free(&cpu->tiles);
+    hr_scratch_free(&cpu->pieces);
     hr_scratch_free(&cpu->vectors);
     free(cpu);
 }

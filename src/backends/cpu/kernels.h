@@ -19,14 +19,21 @@ typedef struct hr_rounded {
     const struct hr_rounded *rest;
 } hr_rounded;
 
-/* What is done to the finished sums of some neighbouring strips. */
+/* alpha * sums + bias + addend, for some neighbouring strips. */
+typedef struct hr_summed {
+    const float *sums;   /* [strips, tokens, HR_STRIP_ROWS] */
+    const float *bias;   /* [rows], or NULL */
+    const float *addend; /* [tokens, the epilogue's stride], or NULL */
+} hr_summed;
+
+/* out = activation(main) * up * factor, or out += that */
 typedef struct hr_epilogue {
-    float *sums;          /* [strips, tokens, HR_STRIP_ROWS] */
-    const float *factors; /* likewise, or NULL: the result is multiplied by these */
+    hr_summed main, up; /* `up` may have no sums */
     size_t tokens, rows;
     float alpha;
-    const float *bias; /* [rows], or NULL */
     hr_activation activation;
+    const float *factor;  /* [tokens, factor_stride], or NULL */
+    size_t factor_stride; /* with 1, a token's one value multiplies every row */
     bool accumulate;
     float *out; /* [tokens, stride] */
     size_t stride;
@@ -72,6 +79,8 @@ typedef struct hr_queries {
     size_t tokens, heads;
     size_t position; /* of the first token */
     size_t window;
+    size_t shared_end; /* if not 0, every query sees all the keys before this position */
+    float soft_cap;
 } hr_queries;
 
 /* Attention over some keys, before the division. */
@@ -87,8 +96,47 @@ static inline void hr_rows_that_see(const hr_queries *queries, size_t start, hr_
     size_t end = queries->tokens;
     while (hr_window_start(queries->window, queries->position + end - 1) >= start + HR_PAGE_TOKENS)
         end--;
-    span->first = (hr_max(start, queries->position) - queries->position) * queries->heads;
+    span->first =
+        queries->shared_end != 0 ? 0 : (hr_max(start, queries->position) - queries->position) * queries->heads;
     span->end = end * queries->heads;
+}
+
+enum { HR_QUERY, HR_KEY, HR_VALUE, HR_PARTS };
+enum { HR_STRIPE = 2 * HR_LANES }; /* columns of a recurrent head's S that go through the tokens together */
+
+/* One value head of a gated DeltaNet, over one run. The inputs start at the head's own column. */
+typedef struct hr_delta_head {
+    const hr_state *shape;
+    size_t tokens;
+    const float *in[HR_PARTS];     /* [tokens, the state's columns] */
+    const float *filter[HR_PARTS]; /* [taps, the state's columns] */
+    const float *alpha, *beta;     /* [tokens, value heads] */
+    const float *gate;             /* [tokens, value heads * value size], as is `out` */
+    const float *norm;
+    float rate, alpha_bias, epsilon;
+    /* The head's last inputs as [parts, taps - 1, padded size], then S as [stripes, key size, HR_STRIPE]. Heads that
+     * share their keys each keep a copy of those inputs, so that none waits for another. */
+    float *state;
+    float *out;
+} hr_delta_head;
+
+static inline size_t hr_delta_part_size(const hr_state *shape, size_t part)
+{
+    return part == HR_VALUE ? shape->value_size : shape->key_size;
+}
+
+/* The floats of a head's state that come before a part's last inputs, or with HR_PARTS before S. */
+static inline size_t hr_delta_history_floats(const hr_state *shape, size_t parts)
+{
+    size_t floats = 0;
+    for (size_t part = 0; part < parts; part++)
+        floats += (shape->taps - 1) * hr_round_up(hr_delta_part_size(shape, part), HR_LANES);
+    return floats;
+}
+
+static inline size_t hr_delta_head_floats(const hr_state *shape)
+{
+    return hr_delta_history_floats(shape, HR_PARTS) + shape->key_size * hr_round_up(shape->value_size, HR_STRIPE);
 }
 
 typedef struct hr_cpu_kernels {
@@ -110,7 +158,7 @@ typedef struct hr_cpu_kernels {
 
     /* Rows. An output may be the same row as an input. */
 
-    /* out = rms(x) * weight + addend, where the addend may be NULL. */
+    /* out = rms(x) * weight + addend, where the weight and the addend may be NULL. */
     void (*norm)(const float *x, const float *weight, const float *addend, float epsilon, size_t width, float *out);
     /* out = x - mean(x) */
     void (*centre)(const float *x, size_t width, float *out);
@@ -118,6 +166,8 @@ typedef struct hr_cpu_kernels {
     double (*exponentiate)(const float *x, size_t width, float temperature, float *maximum, float *out);
     /* out = x * factor */
     void (*scale)(const float *x, float factor, size_t width, float *out);
+    /* out = the sum of rows[i] * shares[i] from the first, or out += that */
+    void (*mix)(const float *const *rows, const float *shares, size_t count, bool accumulate, size_t width, float *out);
     void (*soft_cap)(float *x, float cap, size_t width);
     /* `turns` holds the cosine of each value that turns, and then its sine, negated for the first of a pair. */
     void (*rotate)(float *head, const float *turns, size_t pairs, bool neighbours);
@@ -127,8 +177,11 @@ typedef struct hr_cpu_kernels {
     void (*store_kv)(const hr_kv_shape *shape, const float *key, const float *value, size_t slot, uint8_t *head);
     /* Attends to the page that starts at `start`, which some row sees. `scores` is scratch: [rows, page tokens]. */
     void (*attend)(const hr_queries *queries, const uint8_t *head, size_t start, float *scores, hr_attended *span);
-    /* Folds a span into the total of those before it, which starts as -inf, 0 and zeros. */
+    /* Folds a span into the total of those before it, which starts as a sink or as -inf, 0 and zeros. */
     void (*fold)(hr_attended *total, const hr_attended *span, size_t padded_size);
+
+    /* Takes the state through the tokens, in place. */
+    void (*delta)(const hr_delta_head *head);
 
     /* The plain read that speeds are held against. `bytes` is a multiple of 4096. */
     uint32_t (*read)(const uint8_t *memory, size_t bytes, int pattern);

@@ -28,6 +28,8 @@ static void norm_pair_row(const void *argument, size_t row)
     const size_t at = row * job->width;
     const float *residual = job->residual != NULL ? job->residual + at : NULL;
     job->cpu->kernels->norm(job->x + at, job->w1, residual, job->epsilon, job->width, job->post + at);
+    if (job->scale != 0)
+        job->cpu->kernels->scale(job->post + at, job->scale, job->width, job->post + at);
     if (job->pre != NULL)
         job->cpu->kernels->norm(job->post + at, job->w2, NULL, job->epsilon, job->width, job->pre + at);
 }
@@ -161,9 +163,8 @@ hr_status hr_cpu_product(hr_device *device, const hr_product *product, hr_error 
         .tokens = product->tokens,
         .precision = product->precision,
         .terms = {{
-            .weight = weight,
+            .main = {weight, as_floats(product->bias, product->bias_type, false, weight->rows, cpu->vectors.memory)},
             .alpha = product->alpha,
-            .bias = as_floats(product->bias, product->bias_type, false, weight->rows, cpu->vectors.memory),
             .accumulate = product->accumulate,
             .out = product->out != NULL ? product->out->memory : NULL,
         }},

@@ -4,13 +4,15 @@
 
 #include "backends/cpu/state.h"
 
-/* post = residual + rms(x) * w1, then pre = rms(post) * w2. `residual` may be NULL, and so may `pre` and `w2`. */
+/* post = (residual + rms(x) * w1) * scale, then pre = rms(post) * w2. `residual` may be NULL, and so may `pre` and
+ * `w2`. */
 typedef struct hr_norm_pair_rows {
     const hr_cpu *cpu;
     size_t rows, width;
     const float *x, *residual, *w1, *w2;
     float *post, *pre;
     float epsilon;
+    float scale; /* 0 for none */
 } hr_norm_pair_rows;
 void hr_cpu_norm_pair_rows(const hr_norm_pair_rows *job);
 

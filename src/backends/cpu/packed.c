@@ -199,7 +199,10 @@ static void pack_task(void *argument, size_t index, size_t thread)
     (void)thread;
     const pack_job *job = argument;
     const size_t from = index * TASK_BYTES;
-    for (size_t i = 0; i < job->count; i++) {
+    size_t i = 0; /* the last matrix that starts no later, among what may be tens of thousands */
+    for (size_t count = job->count; count > 1; count -= count / 2)
+        i += job->packed[i + count / 2].data <= job->memory + from ? count / 2 : 0;
+    for (; i < job->count; i++) {
         const hr_packed *packed = &job->packed[i];
         if (packed->strips == 0)
             continue;

@@ -1,199 +1,233 @@
 /* Matrix products on all threads.
  *
- * The input is first laid out as [chunk, token], rounded as each weight type wants it. A task then owns some strips
- * and some tokens for the whole of K, so how the work is cut never changes a sum. */
+ * The input is first laid out and rounded. A task then owns some strips and some tokens for the whole of K, so how the
+ * work is cut never changes a sum. Only a narrow weight of floats, such as a router's, has a task for each chunk: its
+ * chunks are summed from zero in any case, and the caller adds them from the left. */
 #include "backends/cpu/product.h"
 
 enum {
-    PASS_TOKENS = 512, /* tokens laid out at a time, which bounds the scratch memory */
-    TASK_TOKENS = 264, /* with TASK_STRIPS: a task's sums and one chunk of its input fit in the second cache */
-    TASK_STRIPS = 4,
     TOKEN_UNIT = 12,       /* whole tiles on every tier */
-    STREAMING_TOKENS = 16, /* up to here memory sets the pace, so a task reads its strips one after another */
+    FEWEST_TOKENS = 48,    /* in a block that is cut to give every thread work: fewer would not repay the decoding */
+    STREAMING_TOKENS = 16, /* up to here memory sets the pace */
     TASK_BYTES = 32 << 10, /* of weights, at least, if there are that many: the worth of taking a task */
     TASKS_FOR_THREAD = 8,  /* enough that the threads end together */
-    MAX_INPUTS = 2 * HR_MAX_TERMS,
+    HELD_BYTES = 1 << 20,  /* of input, that the second cache keeps while the weights go by */
 };
 
 /* One thread's own memory. */
 typedef struct tile {
-    _Alignas(128) float sums[TASK_STRIPS * TASK_TOKENS * HR_STRIP_ROWS];
-    hr_best best[PASS_TOKENS];
+    _Alignas(128) float sums[HR_PATCH_STRIPS * HR_PATCH_TOKENS * HR_STRIP_ROWS];
+    hr_best best[HR_PASS_TOKENS];
 } tile;
 
-/* The input in one form. */
-typedef struct input {
-    hr_type type; /* the weight type that it is rounded for, or HR_F32 */
-    size_t chunk_bytes;
-    uint8_t *data;
-} input;
+/* How a term is cut into tasks. */
+typedef struct cut {
+    size_t end;    /* the first task after its own */
+    size_t strips; /* in a task */
+    float *pieces; /* for a narrow term, [chunks, strips, tokens, HR_STRIP_ROWS]; otherwise NULL */
+} cut;
 
 typedef struct pass {
     const hr_cpu *cpu;
     const hr_terms *terms;
-    size_t first_token, tokens;
-    size_t columns, chunks;
-    input inputs[MAX_INPUTS];
-    size_t input_count;
-    size_t task_strips, task_tokens, token_blocks;
-    size_t ends[HR_MAX_TERMS]; /* the first task after each term's */
+    size_t first_token;
+    hr_inputs inputs;
+    size_t task_tokens, token_blocks;
+    bool holds_tokens; /* neighbouring tasks have the same tokens, and not the same strips */
+    cut cuts[HR_MAX_TERMS];
 } pass;
 
-static hr_type form_for(const hr_packed *weight, hr_precision precision)
+static void start_pass(pass *p, const hr_cpu *cpu, const hr_terms *terms, size_t first_token)
 {
-    return precision == HR_FAST && hr_is_block_type(weight->type) ? weight->type : HR_F32;
-}
-
-static const input *find_input(const pass *p, const hr_packed *weight)
-{
-    for (size_t i = 0; i < p->input_count; i++)
-        if (p->inputs[i].type == form_for(weight, p->terms->precision))
-            return &p->inputs[i];
-    return NULL;
-}
-
-/* Rounded chunks are followed by as many spare ones. */
-static size_t input_bytes(const pass *p, const input *in)
-{
-    return hr_round_up(p->tokens * p->chunks * in->chunk_bytes * (in->type == HR_F32 ? 1 : 2), 64);
-}
-
-static pass start_pass(const hr_cpu *cpu, const hr_terms *terms, size_t first_token)
-{
-    pass p = {.cpu = cpu, .terms = terms, .first_token = first_token, .columns = terms->terms[0].weight->columns};
-    p.tokens = hr_min(PASS_TOKENS, terms->tokens - first_token);
-    p.chunks = hr_ceil_div(p.columns, HR_CHUNK);
-    for (size_t i = 0; i < 2 * terms->count; i++) {
-        const hr_packed *weight = i % 2 == 0 ? terms->terms[i / 2].weight : terms->terms[i / 2].factor;
-        if (weight == NULL || find_input(&p, weight) != NULL)
-            continue;
-        const hr_type type = form_for(weight, terms->precision);
-        p.inputs[p.input_count++] = (input){type, type == HR_F32 ? HR_CHUNK * sizeof(float) : sizeof(hr_rounded)};
+    *p = (pass){.cpu = cpu, .terms = terms, .first_token = first_token};
+    p->inputs.tokens = hr_min(HR_PASS_TOKENS, terms->tokens - first_token);
+    p->inputs.precision = terms->precision;
+    for (size_t i = 0; i < terms->count; i++) {
+        hr_inputs_add(&p->inputs, terms->terms[i].main.weight);
+        hr_inputs_add(&p->inputs, terms->terms[i].up.weight);
     }
-    return p;
+}
+
+/* The floats of a term's pieces for each token, or 0 if it is not narrow. */
+static size_t piece_floats(const pass *p, const hr_term *term)
+{
+    const hr_packed *weight = term->main.weight;
+    const bool narrow = weight->strips < p->cpu->threads && p->inputs.chunks > 1 && term->up.weight == NULL &&
+                        p->terms->report_best == NULL && hr_inputs_for(&p->inputs, weight)->type == HR_F32;
+    return narrow ? p->inputs.chunks * weight->strips * HR_STRIP_ROWS : 0;
 }
 
 hr_status hr_cpu_reserve_terms(hr_cpu *cpu, const hr_terms *terms, hr_error *error)
 {
-    const pass p = start_pass(cpu, terms, 0);
-    size_t bytes = 0;
-    for (size_t i = 0; i < p.input_count; i++)
-        bytes += input_bytes(&p, &p.inputs[i]);
-    HR_TRY(hr_scratch_reserve(&cpu->inputs, bytes, error));
+    pass p;
+    start_pass(&p, cpu, terms, 0);
+    size_t floats = 0;
+    for (size_t i = 0; i < terms->count; i++)
+        floats += piece_floats(&p, &terms->terms[i]) * hr_min(terms->tokens, STREAMING_TOKENS);
+    HR_TRY(hr_scratch_reserve(&cpu->inputs, hr_inputs_bytes(&p.inputs), error));
+    HR_TRY(hr_scratch_reserve(&cpu->pieces, floats * sizeof(float), error));
     return hr_scratch_reserve(&cpu->tiles, cpu->threads * sizeof(tile), error);
 }
 
 static void lay_out_token(const void *job, size_t token)
 {
     const pass *p = job;
-    const float *x = p->terms->x + (p->first_token + token) * p->columns;
-    for (const input *in = p->inputs; in < p->inputs + p->input_count; in++) {
-        for (size_t chunk = 0; chunk < p->chunks; chunk++) {
-            const size_t count = hr_min(HR_CHUNK, p->columns - chunk * HR_CHUNK);
-            void *to = in->data + (chunk * p->tokens + token) * in->chunk_bytes;
-            if (in->type == HR_F32)
-                memcpy(to, x + chunk * HR_CHUNK, count * sizeof *x);
-            else
-                p->cpu->kernels->round(in->type, x + chunk * HR_CHUNK, count, to,
-                                       (hr_rounded *)to + p->chunks * p->tokens);
-        }
-    }
+    hr_inputs_lay_out(&p->inputs, p->cpu->kernels, token, p->terms->x + (p->first_token + token) * p->inputs.columns);
+}
+
+static void cut_tokens(pass *p, size_t strips)
+{
+    const hr_inputs *inputs = &p->inputs;
+    const size_t wanted = hr_ceil_div(TASKS_FOR_THREAD / 2 * p->cpu->threads, strips);
+    const size_t blocks =
+        hr_max(hr_ceil_div(inputs->tokens, HR_PATCH_TOKENS), hr_min(wanted, inputs->tokens / FEWEST_TOKENS));
+    p->task_tokens = hr_round_up(hr_ceil_div(inputs->tokens, blocks), TOKEN_UNIT);
+    p->token_blocks = hr_ceil_div(inputs->tokens, p->task_tokens);
+    p->holds_tokens = inputs->forms[0].type == HR_F32 && p->task_tokens * inputs->columns * sizeof(float) <= HELD_BYTES;
 }
 
 /* Gives the number of tasks. */
 static size_t cut_tasks(pass *p)
 {
     const hr_terms *terms = p->terms;
-    p->task_tokens = hr_round_up(hr_ceil_div(p->tokens, hr_ceil_div(p->tokens, TASK_TOKENS)), TOKEN_UNIT);
-    p->token_blocks = hr_ceil_div(p->tokens, p->task_tokens);
+    const bool streaming = p->inputs.tokens <= STREAMING_TOKENS;
     size_t strips = 0;
-    size_t most = TASK_STRIPS;
+    for (size_t i = 0; i < terms->count; i++)
+        strips += terms->terms[i].main.weight->strips;
+    cut_tokens(p, strips);
+    const size_t share = hr_max(1, strips * p->token_blocks / (TASKS_FOR_THREAD * p->cpu->threads));
+    size_t tasks = 0, floats = 0;
     for (size_t i = 0; i < terms->count; i++) {
-        strips += terms->terms[i].weight->strips;
-        if (terms->terms[i].factor != NULL)
-            most = TASK_STRIPS / 2;
-    }
-    if (p->tokens <= STREAMING_TOKENS)
-        most = hr_min(most, hr_ceil_div(TASK_BYTES, terms->terms[0].weight->strip_bytes));
-    p->task_strips = hr_max(1, hr_min(most, strips * p->token_blocks / (TASKS_FOR_THREAD * p->cpu->threads)));
-    size_t tasks = 0;
-    for (size_t i = 0; i < terms->count; i++) {
-        tasks += hr_ceil_div(terms->terms[i].weight->strips, p->task_strips) * p->token_blocks;
-        p->ends[i] = tasks;
+        const hr_packed *weight = terms->terms[i].main.weight;
+        const size_t pieces = streaming ? piece_floats(p, &terms->terms[i]) * p->inputs.tokens : 0;
+        cut *c = &p->cuts[i];
+        c->strips = hr_min(share, hr_patch_strips(&terms->terms[i]));
+        if (streaming)
+            c->strips = hr_min(c->strips, hr_ceil_div(TASK_BYTES, weight->strip_bytes));
+        c->pieces = pieces != 0 ? (float *)p->cpu->pieces.memory + floats : NULL;
+        floats += pieces;
+        tasks +=
+            pieces != 0 ? weight->strips * p->inputs.chunks : hr_ceil_div(weight->strips, c->strips) * p->token_blocks;
+        c->end = tasks;
     }
     return tasks;
 }
 
-/* The part of the output that a task owns. */
-typedef struct patch {
-    size_t strip, strips;
-    size_t token, tokens;
-} patch;
-
-static void sum_patch(const pass *p, const hr_packed *weight, patch at, float *sums)
+static void sum_weight(const hr_cpu *cpu, const hr_packed *weight, const hr_inputs *inputs, hr_patch at, float *sums)
 {
-    const hr_cpu_kernels *kernels = p->cpu->kernels;
-    const input *in = find_input(p, weight);
-    const bool rounded = in->type != HR_F32;
+    const hr_input_form *form = hr_inputs_for(inputs, weight);
+    const bool rounded = form->type != HR_F32;
     const size_t strip_sums = at.tokens * HR_STRIP_ROWS;
     memset(sums, 0, at.strips * strip_sums * sizeof *sums);
-    if (p->tokens == 1) {
+    if (inputs->tokens == 1) {
         for (size_t s = 0; s < at.strips; s++)
-            kernels->multiply_one(weight, at.strip + s, in->data, rounded, sums + s * strip_sums);
+            cpu->kernels->multiply_one(weight, at.strip + s, form->data, rounded, sums + s * strip_sums);
         return;
     }
-    const bool streaming = p->tokens <= STREAMING_TOKENS;
-    for (size_t i = 0; i < at.strips * p->chunks; i++) {
-        const size_t s = streaming ? i / p->chunks : i % at.strips;
-        const size_t chunk = streaming ? i % p->chunks : i / at.strips;
-        const uint8_t *inputs = in->data + (chunk * p->tokens + at.token) * in->chunk_bytes;
-        kernels->multiply_many(weight, at.strip + s, chunk, inputs, at.tokens, rounded, sums + s * strip_sums);
+    for (size_t i = 0; i < at.strips * inputs->chunks; i++) {
+        const size_t s = at.streaming ? i / inputs->chunks : i % at.strips;
+        const size_t chunk = at.streaming ? i % inputs->chunks : i / at.strips;
+        cpu->kernels->multiply_many(weight, at.strip + s, chunk, hr_input_chunk(inputs, form, chunk, at.token),
+                                    at.tokens, rounded, sums + s * strip_sums);
     }
+}
+
+/* All but the sums. */
+static hr_epilogue epilogue_of(const hr_term *term, hr_patch at)
+{
+    const size_t rows = term->main.weight->rows, row = at.strip * HR_STRIP_ROWS, token = at.first_token + at.token;
+    const size_t first = token * rows + row;
+    return (hr_epilogue){
+        .main.bias = term->main.bias != NULL ? term->main.bias + row : NULL,
+        .main.addend = term->main.addend != NULL ? term->main.addend + first : NULL,
+        .up.bias = term->up.bias != NULL ? term->up.bias + row : NULL,
+        .up.addend = term->up.addend != NULL ? term->up.addend + first : NULL,
+        .tokens = at.tokens,
+        .rows = hr_min(at.strips * HR_STRIP_ROWS, rows - row),
+        .alpha = term->alpha,
+        .activation = term->activation,
+        .factor = term->factor != NULL
+                      ? term->factor + token * term->factor_stride + (term->factor_stride == 1 ? 0 : row)
+                      : NULL,
+        .factor_stride = term->factor_stride,
+        .accumulate = term->accumulate,
+        .out = term->out != NULL ? term->out + first : NULL,
+        .stride = rows,
+    };
+}
+
+hr_epilogue hr_cpu_sum_patch(const hr_cpu *cpu, const hr_term *term, const hr_inputs *inputs, hr_patch at,
+                             size_t thread)
+{
+    hr_epilogue epilogue = epilogue_of(term, at);
+    float *sums = ((tile *)cpu->tiles.memory)[thread].sums;
+    sum_weight(cpu, term->main.weight, inputs, at, sums);
+    epilogue.main.sums = sums;
+    if (term->up.weight != NULL) {
+        sums += at.strips * at.tokens * HR_STRIP_ROWS;
+        sum_weight(cpu, term->up.weight, inputs, at, sums);
+        epilogue.up.sums = sums;
+    }
+    return epilogue;
+}
+
+static void sum_piece(const pass *p, const hr_packed *weight, size_t index, float *pieces)
+{
+    const hr_inputs *inputs = &p->inputs;
+    const size_t strip = index / inputs->chunks, chunk = index % inputs->chunks;
+    float *sums = pieces + (chunk * weight->strips + strip) * inputs->tokens * HR_STRIP_ROWS;
+    memset(sums, 0, inputs->tokens * HR_STRIP_ROWS * sizeof *sums);
+    p->cpu->kernels->multiply_many(weight, strip, chunk,
+                                   hr_input_chunk(inputs, hr_inputs_for(inputs, weight), chunk, 0), inputs->tokens,
+                                   false, sums);
+}
+
+static void finish_pieces(const pass *p, const hr_term *term, float *pieces)
+{
+    const hr_patch all = {
+        .strips = term->main.weight->strips, .tokens = p->inputs.tokens, .first_token = p->first_token};
+    const size_t floats = all.strips * all.tokens * HR_STRIP_ROWS;
+    for (size_t chunk = 1; chunk < p->inputs.chunks; chunk++)
+        hr_cpu_add_row(p->cpu, pieces + chunk * floats, floats, pieces);
+    hr_epilogue epilogue = epilogue_of(term, all);
+    epilogue.main.sums = pieces;
+    p->cpu->kernels->finish(&epilogue);
 }
 
 static void product_task(void *argument, size_t index, size_t thread)
 {
     const pass *p = argument;
     size_t which = 0;
-    while (index >= p->ends[which])
+    while (index >= p->cuts[which].end)
         which++;
-    index -= which == 0 ? 0 : p->ends[which - 1];
+    index -= which == 0 ? 0 : p->cuts[which - 1].end;
     const hr_term *term = &p->terms->terms[which];
-    const hr_packed *weight = term->weight;
-    patch at = {.strip = index / p->token_blocks * p->task_strips, .token = index % p->token_blocks * p->task_tokens};
-    at.strips = hr_min(p->task_strips, weight->strips - at.strip);
-    at.tokens = hr_min(p->task_tokens, p->tokens - at.token);
-
-    tile *own = (tile *)p->cpu->tiles.memory + thread;
-    const size_t row = at.strip * HR_STRIP_ROWS;
-    hr_epilogue epilogue = {
-        .sums = own->sums,
-        .tokens = at.tokens,
-        .rows = hr_min(at.strips * HR_STRIP_ROWS, weight->rows - row),
-        .alpha = term->alpha,
-        .bias = term->bias != NULL ? term->bias + row : NULL,
-        .activation = term->activation,
-        .accumulate = term->accumulate,
-        .stride = weight->rows,
+    const cut *c = &p->cuts[which];
+    if (c->pieces != NULL) {
+        sum_piece(p, term->main.weight, index, c->pieces);
+        return;
+    }
+    const size_t strip_blocks = hr_ceil_div(term->main.weight->strips, c->strips);
+    hr_patch at = {
+        .strip = (p->holds_tokens ? index % strip_blocks : index / p->token_blocks) * c->strips,
+        .token = (p->holds_tokens ? index / strip_blocks : index % p->token_blocks) * p->task_tokens,
+        .first_token = p->first_token,
+        .streaming = p->inputs.tokens <= STREAMING_TOKENS,
     };
-    sum_patch(p, weight, at, own->sums);
-    if (term->factor != NULL) {
-        float *factors = own->sums + at.strips * at.tokens * HR_STRIP_ROWS;
-        sum_patch(p, term->factor, at, factors);
-        epilogue.factors = factors;
-    }
+    at.strips = hr_min(c->strips, term->main.weight->strips - at.strip);
+    at.tokens = hr_min(p->task_tokens, p->inputs.tokens - at.token);
+    const hr_epilogue epilogue = hr_cpu_sum_patch(p->cpu, term, &p->inputs, at, thread);
     if (p->terms->report_best != NULL && which == 0)
-        p->cpu->kernels->find_best(&epilogue, row, p->terms->skip, own->best + at.token);
-    if (term->out != NULL) {
-        epilogue.out = term->out + (p->first_token + at.token) * weight->rows + row;
+        p->cpu->kernels->find_best(&epilogue, at.strip * HR_STRIP_ROWS, p->terms->skip,
+                                   ((tile *)p->cpu->tiles.memory)[thread].best + at.token);
+    if (term->out != NULL)
         p->cpu->kernels->finish(&epilogue);
-    }
 }
 
 static void report_best(const pass *p)
 {
     const tile *tiles = p->cpu->tiles.memory;
-    for (size_t token = 0; token < p->tokens; token++) {
+    for (size_t token = 0; token < p->inputs.tokens; token++) {
         hr_best best = tiles[0].best[token];
         for (size_t thread = 1; thread < p->cpu->threads; thread++) {
             const hr_best *other = &tiles[thread].best[token];
@@ -206,20 +240,20 @@ static void report_best(const pass *p)
 
 void hr_cpu_multiply(const hr_cpu *cpu, const hr_terms *terms)
 {
-    for (size_t first = 0; first < terms->tokens; first += PASS_TOKENS) {
-        pass p = start_pass(cpu, terms, first);
+    for (size_t first = 0; first < terms->tokens; first += HR_PASS_TOKENS) {
+        pass p;
+        start_pass(&p, cpu, terms, first);
         const size_t tasks = cut_tasks(&p);
-        uint8_t *memory = cpu->inputs.memory;
-        for (size_t i = 0; i < p.input_count; i++) {
-            p.inputs[i].data = memory;
-            memory += input_bytes(&p, &p.inputs[i]);
-        }
-        hr_cpu_for_rows(cpu, p.tokens, p.columns, lay_out_token, &p);
+        hr_inputs_place(&p.inputs, cpu->inputs.memory);
+        hr_cpu_for_rows(cpu, p.inputs.tokens, p.inputs.columns, lay_out_token, &p);
         tile *tiles = cpu->tiles.memory;
         for (size_t thread = 0; terms->report_best != NULL && thread < cpu->threads; thread++)
-            for (size_t token = 0; token < p.tokens; token++)
+            for (size_t token = 0; token < p.inputs.tokens; token++)
                 tiles[thread].best[token] = (hr_best){.index = HR_NO_INDEX};
         hr_pool_run(cpu->pool, product_task, &p, tasks);
+        for (size_t i = 0; i < terms->count; i++)
+            if (p.cuts[i].pieces != NULL)
+                finish_pieces(&p, &terms->terms[i], p.cuts[i].pieces);
         if (terms->report_best != NULL)
             report_best(&p);
     }

@@ -3,12 +3,24 @@
 
 #include <stdlib.h>
 
+/* There may be tens of thousands, so they are found from their operations. */
+static void describe_experts(hr_program *program, const hr_experts_op *op)
+{
+    const hr_matrix_id firsts[] = {op->gate.first, op->up.first, op->down.first};
+    for (size_t kind = 0; kind < HR_COUNT(firsts); kind++)
+        for (size_t i = (size_t)firsts[kind]; i < (size_t)firsts[kind] + program->plan->slot_widths[op->scores]; i++)
+            program->packed[i] = hr_packed_describe(&program->plan->matrices[i]);
+}
+
 static hr_status pack_weights(hr_program *program, hr_error *error)
 {
     const hr_plan *plan = program->plan;
+    for (const hr_op *op = plan->ops; op < plan->ops + plan->op_count; op++)
+        if (op->kind == HR_OP_EXPERTS)
+            describe_experts(program, &op->experts);
     size_t bytes = 0;
     for (size_t i = 0; i < plan->matrix_count; i++) {
-        if (hr_plan_multiplies(plan, (hr_matrix_id)i))
+        if (program->packed[i].strips == 0 && hr_plan_multiplies(plan, (hr_matrix_id)i))
             program->packed[i] = hr_packed_describe(&plan->matrices[i]);
         bytes = hr_size_add(bytes, hr_packed_bytes(&program->packed[i]));
     }
@@ -36,9 +48,12 @@ static size_t place_activations(hr_program *program)
     for (size_t i = 0; i < plan->cache_count; i++)
         kv_width = hr_max(kv_width, plan->caches[i].kv_heads * plan->caches[i].head_size);
     size_t spare_width = 0;
-    for (const hr_op *op = plan->ops; op < plan->ops + plan->op_count; op++)
-        if (op->kind == HR_OP_EMBED && op->embed.positions != HR_NONE)
+    for (const hr_op *op = plan->ops; op < plan->ops + plan->op_count; op++) {
+        if (op->kind == HR_OP_EMBED && (op->embed.positions != HR_NONE || op->embed.has_types))
             spare_width = hr_max(spare_width, plan->slot_widths[op->embed.out]);
+        if (op->kind == HR_OP_NORM && op->norm.centred && op->norm.accumulate)
+            spare_width = hr_max(spare_width, plan->slot_widths[op->norm.out]);
+    }
     for (size_t i = 0; i < plan->slot_count; i++)
         program->slots[i] = take_rows(program, plan->slot_widths[i] * sizeof(float), &used);
     for (size_t i = 0; i < plan->rotation_count; i++)
@@ -70,10 +85,12 @@ static hr_status prepare(hr_program *program, hr_error *error)
                        program->options.batch);
     place_activations(program);
     HR_TRY(hr_cpu_attention_create(program, error));
+    HR_TRY(hr_cpu_delta_create(program, error));
     HR_TRY(pack_weights(program, error));
+    HR_TRY(hr_cpu_experts_create(program, error));
     for (size_t i = 0; i < plan->op_count; i++) {
-        const hr_terms terms = hr_cpu_terms_of(program, &plan->ops[i], program->options.batch);
-        if (terms.count != 0)
+        hr_terms terms;
+        if (hr_cpu_terms_of(program, &plan->ops[i], program->options.batch, &terms) != 0)
             HR_TRY(hr_cpu_reserve_terms(program->cpu, &terms, error));
     }
     return HR_OK;
@@ -99,7 +116,8 @@ void hr_cpu_program_destroy(hr_program *program)
     if (program == NULL)
         return;
     hr_cpu_attention_destroy(program);
-    for (size_t i = 0; i < HR_MAX_KV_GROUPS; i++)
+    hr_cpu_experts_destroy(program);
+    for (size_t i = 0; i < HR_COUNT(program->pages); i++)
         hr_host_pages_free(&program->pages[i]);
     hr_scratch_free(&program->activations);
     hr_scratch_free(&program->weights);

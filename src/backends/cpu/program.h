@@ -1,4 +1,4 @@
-/* A plan made ready on the CPU. program.c builds it, step.c runs it, and attention.c has its attention. */
+/* A plan made ready on the CPU. program.c builds it, step.c runs it, and its larger operations have a file each. */
 #ifndef HR_BACKENDS_CPU_PROGRAM_H
 #define HR_BACKENDS_CPU_PROGRAM_H
 
@@ -19,17 +19,19 @@ struct hr_program {
     hr_scratch weights;
     hr_packed *packed; /* for each matrix; one with no strips is a table, whose rows are read where they lie */
 
-    hr_host_pages pages[HR_MAX_KV_GROUPS];
+    hr_host_pages pages[HR_STATE_GROUP + 1];
     size_t *cache_offsets; /* for each cache, in a page of its group */
 
     hr_scratch activations; /* holds the arrays below, each with `batch` rows */
     float **slots;
     float *keys, *values; /* on their way to the cache */
-    float *spare;         /* as wide as the learned positions, if there are any */
+    float *spare;         /* for a row that is added to a slot */
     float **turns;        /* for each rotation, a row for each token as the rotate kernel takes it */
     hr_place *places;
 
     struct hr_attention *attention;
+    struct hr_experts *experts;
+    struct hr_delta *delta; /* NULL if the plan has no state */
     hr_arena arena;
 };
 
@@ -40,8 +42,19 @@ hr_status hr_cpu_program_reserve(hr_program *program, size_t group, size_t count
 hr_status hr_cpu_program_copy_page(hr_program *program, size_t group, int32_t to, int32_t from, hr_error *error);
 hr_status hr_cpu_program_step(hr_program *program, const hr_step *step, hr_error *error);
 
-/* The products of an operation over `tokens` rows. `count` is 0 if it has none. */
-hr_terms hr_cpu_terms_of(const hr_program *program, const hr_op *op, size_t tokens);
+/* The products of an operation over `tokens` rows, and of the next ones that can share its input and its job. Gives the
+ * number of operations, or 0 if the first has no such product. */
+size_t hr_cpu_terms_of(const hr_program *program, const hr_op *op, size_t tokens, hr_terms *terms);
+
+static inline const float *hr_cpu_vector(const hr_program *program, hr_vector_id id)
+{
+    return id == HR_NONE ? NULL : program->plan->vectors[id].values;
+}
+
+static inline float *hr_cpu_slot_row(const hr_program *program, hr_slot slot, size_t token)
+{
+    return program->slots[slot] + token * program->plan->slot_widths[slot];
+}
 
 static inline hr_kv_shape hr_cpu_kv_shape(const hr_program *program, int32_t cache)
 {
@@ -62,5 +75,15 @@ static inline uint8_t *hr_cpu_kv_head(const hr_program *program, int32_t cache, 
 hr_status hr_cpu_attention_create(hr_program *program, hr_error *error);
 void hr_cpu_attention_destroy(hr_program *program);
 void hr_cpu_attention(const hr_program *program, const hr_attention_op *op, const hr_step *step);
+
+/* This one needs the packed weights. */
+hr_status hr_cpu_experts_create(hr_program *program, hr_error *error);
+void hr_cpu_experts_destroy(hr_program *program);
+void hr_cpu_experts(const hr_program *program, const hr_experts_op *op, size_t tokens);
+
+hr_status hr_cpu_delta_create(hr_program *program, hr_error *error);
+/* Once in a step, before its first delta. */
+void hr_cpu_delta_start(hr_program *program, const hr_step *step);
+void hr_cpu_delta(const hr_program *program, const hr_delta_op *op, const hr_step *step);
 
 #endif

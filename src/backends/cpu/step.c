@@ -11,67 +11,9 @@ typedef struct running {
     size_t tokens; /* rows in each slot: the step's tokens, and after the select its outputs */
 } running;
 
-static const float *vector_of(const hr_program *program, hr_vector_id id)
-{
-    return id == HR_NONE ? NULL : program->plan->vectors[id].values;
-}
-
 static size_t width_of(const hr_program *program, hr_slot slot)
 {
     return program->plan->slot_widths[slot];
-}
-
-static float *row_of(const hr_program *program, hr_slot slot, size_t token)
-{
-    return program->slots[slot] + token * width_of(program, slot);
-}
-
-static hr_term project(const hr_program *program, hr_projection projection, float *out)
-{
-    return (hr_term){.weight = &program->packed[projection.weight],
-                     .alpha = 1,
-                     .bias = vector_of(program, projection.bias),
-                     .out = out};
-}
-
-hr_terms hr_cpu_terms_of(const hr_program *program, const hr_op *op, size_t tokens)
-{
-    hr_terms t = {.tokens = tokens, .precision = program->options.precision, .count = 1, .skip = HR_NO_INDEX};
-    float *const *slots = program->slots;
-    switch (op->kind) {
-    case HR_OP_MATMUL:
-        t.x = slots[op->matmul.in];
-        t.terms[0] = project(program, op->matmul.projection, slots[op->matmul.out]);
-        t.terms[0].activation = op->matmul.activation;
-        t.terms[0].accumulate = op->matmul.accumulate;
-        break;
-    case HR_OP_GATED_MATMUL:
-        t.x = slots[op->gated_matmul.in];
-        t.terms[0] = project(program, op->gated_matmul.gate, slots[op->gated_matmul.out]);
-        t.terms[0].activation = op->gated_matmul.activation;
-        t.terms[0].factor = &program->packed[op->gated_matmul.up.weight];
-        break;
-    case HR_OP_QKV:
-        t.x = slots[op->qkv.in];
-        t.terms[0] = project(program, op->qkv.q, slots[op->qkv.out]);
-        t.terms[1] = project(program, op->qkv.k, program->keys);
-        t.terms[2] = project(program, op->qkv.v, program->values);
-        t.count = 3;
-        break;
-    case HR_OP_HEAD:
-        t.x = slots[op->head.in];
-        t.terms[0] = project(program, (hr_projection){op->head.weight, HR_NONE}, NULL);
-        break;
-    default:
-        t.count = 0;
-    }
-    return t;
-}
-
-static void multiply(const running *r)
-{
-    const hr_terms terms = hr_cpu_terms_of(r->program, r->op, r->tokens);
-    hr_cpu_multiply(r->program->cpu, &terms);
 }
 
 static void find_turns(const void *job, size_t token)
@@ -81,12 +23,13 @@ static void find_turns(const void *job, size_t token)
         const hr_rotation *rotation = &program->plan->rotations[i];
         float *cosines = program->turns[i] + token * 4 * rotation->pairs;
         float *sines = cosines + 2 * rotation->pairs;
+        const double scale = rotation->scale != 0 ? rotation->scale : 1;
         for (size_t pair = 0; pair < rotation->pairs; pair++) {
             const double angle = (float)program->places[token].position * rotation->frequencies[pair];
             const size_t first = rotation->neighbours ? 2 * pair : pair;
             const size_t second = rotation->neighbours ? first + 1 : pair + rotation->pairs;
-            cosines[first] = cosines[second] = (float)cos(angle);
-            sines[second] = (float)sin(angle);
+            cosines[first] = cosines[second] = (float)(scale * cos(angle));
+            sines[second] = (float)(scale * sin(angle));
             sines[first] = -sines[second];
         }
     }
@@ -110,35 +53,53 @@ static void read_row(const hr_program *program, hr_matrix_id matrix, size_t row,
         hr_matrix_decode_row(&program->plan->matrices[matrix], row, out);
 }
 
+static void add_row(const hr_program *program, hr_matrix_id matrix, size_t row, size_t token, float *out)
+{
+    const size_t width = program->plan->matrices[matrix].columns;
+    float *spare = program->spare + token * width;
+    read_row(program, matrix, row, spare);
+    hr_cpu_add_row(program->cpu, spare, width, out);
+}
+
 static void embed_token(const void *job, size_t token)
 {
     const running *r = job;
     const hr_program *program = r->program;
     const hr_embed_op *op = &r->op->embed;
     const size_t width = width_of(program, op->out);
-    float *out = row_of(program, op->out, token);
+    float *out = hr_cpu_slot_row(program, op->out, token);
     read_row(program, op->table, (size_t)r->step->tokens[token], out);
     program->cpu->kernels->scale(out, op->scale, width, out);
-    if (op->positions == HR_NONE)
-        return;
-    float *position = program->spare + token * width;
-    read_row(program, op->positions, program->places[token].position, position);
-    for (size_t i = 0; i < width; i++)
-        out[i] += position[i];
+    const hr_place place = program->places[token];
+    if (op->positions != HR_NONE)
+        add_row(program, op->positions, place.position, token, out);
+    if (op->has_types)
+        add_row(program, op->types, place.run->second_type != 0 && place.position >= place.run->second_type, token,
+                out);
 }
 
-static void norm_token(const void *job, size_t token)
+/* A piece is a row, or as much of one as the weight is long. */
+static void norm_piece(const void *job, size_t piece)
 {
     const running *r = job;
     const hr_program *program = r->program;
     const hr_norm_op *op = &r->op->norm;
-    const size_t width = width_of(program, op->out);
-    const float *in = row_of(program, op->in, token);
-    float *out = row_of(program, op->out, token);
-    if (op->centred)
-        program->cpu->kernels->centre(in, width, out);
-    program->cpu->kernels->norm(op->centred ? out : in, vector_of(program, op->weight), vector_of(program, op->bias),
-                                op->epsilon, width, out);
+    const size_t width = program->plan->vectors[op->weight].count;
+    const float *in = program->slots[op->in] + piece * width;
+    float *out = program->slots[op->out] + piece * width;
+    if (op->centred) {
+        float *centred = op->accumulate ? program->spare + piece * width : out;
+        program->cpu->kernels->centre(in, width, centred);
+        in = centred;
+    }
+    program->cpu->kernels->norm(in, hr_cpu_vector(program, op->weight),
+                                op->accumulate ? out : hr_cpu_vector(program, op->bias), op->epsilon, width, out);
+}
+
+static void norm(const running *r)
+{
+    const size_t width = r->program->plan->vectors[r->op->norm.weight].count;
+    hr_cpu_for_rows(r->program->cpu, r->tokens * width_of(r->program, r->op->norm.out) / width, width, norm_piece, r);
 }
 
 static void norm_pair(const running *r)
@@ -151,11 +112,12 @@ static void norm_pair(const running *r)
         .width = width_of(program, op->out),
         .x = program->slots[op->in],
         .residual = program->slots[op->residual],
-        .w1 = vector_of(program, op->post_weight),
-        .w2 = vector_of(program, op->pre_weight),
+        .w1 = hr_cpu_vector(program, op->post_weight),
+        .w2 = hr_cpu_vector(program, op->pre_weight),
         .post = program->slots[op->residual],
         .pre = program->slots[op->out],
         .epsilon = op->epsilon,
+        .scale = op->scale,
     });
 }
 
@@ -164,7 +126,7 @@ static void finish_head(const running *r, float *head, hr_vector_id norm, size_t
     const hr_program *program = r->program;
     const hr_qkv_op *op = &r->op->qkv;
     if (norm != HR_NONE)
-        program->cpu->kernels->norm(head, vector_of(program, norm), NULL, op->epsilon,
+        program->cpu->kernels->norm(head, hr_cpu_vector(program, norm), NULL, op->epsilon,
                                     program->plan->caches[op->cache].head_size, head);
     if (op->rotation != HR_NONE) {
         const hr_rotation *rotation = &program->plan->rotations[op->rotation];
@@ -188,13 +150,34 @@ static void finish_qkv(void *argument, size_t index, size_t thread)
     const size_t first = index % blocks * HR_LANES;
     for (size_t token = first; token < hr_min(r->tokens, first + HR_LANES); token++) {
         for (size_t at = 0; at < query_width; at += shape.head_size)
-            finish_head(r, row_of(program, op->out, token) + head * query_width + at, op->q_norm, token);
+            finish_head(r, hr_cpu_slot_row(program, op->out, token) + head * query_width + at, op->q_norm, token);
+        if (op->k.weight == HR_NONE)
+            continue;
         const size_t at = (token * kv_heads + head) * shape.head_size;
         const hr_place place = program->places[token];
         finish_head(r, program->keys + at, op->k_norm, token);
+        if (op->norms_values)
+            program->cpu->kernels->norm(program->values + at, NULL, NULL, op->epsilon, shape.head_size,
+                                        program->values + at);
         program->cpu->kernels->store_kv(&shape, program->keys + at, program->values + at,
                                         place.position % HR_PAGE_TOKENS,
                                         hr_cpu_kv_head(program, op->cache, head, place.run, place.position));
+    }
+}
+
+/* Runs the operation and those that share its job, and leaves `r` at the last of them. */
+static void multiply(running *r)
+{
+    const hr_program *program = r->program;
+    const hr_op *first = r->op;
+    hr_terms terms;
+    const size_t count = hr_cpu_terms_of(program, first, r->tokens, &terms);
+    hr_cpu_multiply(program->cpu, &terms);
+    for (size_t i = 0; i < count; i++) {
+        r->op = first + i;
+        if (r->op->kind == HR_OP_QKV)
+            hr_pool_run(program->cpu->pool, finish_qkv, r,
+                        hr_ceil_div(r->tokens, HR_LANES) * program->plan->caches[r->op->qkv.cache].kv_heads);
     }
 }
 
@@ -204,7 +187,8 @@ static void select_outputs(running *r)
         const hr_slot slot = r->op->select.slots[i];
         for (size_t row = 0; row < r->step->output_count; row++)
             if ((size_t)r->step->outputs[row] != row)
-                memcpy(row_of(r->program, slot, row), row_of(r->program, slot, (size_t)r->step->outputs[row]),
+                memcpy(hr_cpu_slot_row(r->program, slot, row),
+                       hr_cpu_slot_row(r->program, slot, (size_t)r->step->outputs[row]),
                        width_of(r->program, slot) * sizeof(float));
     }
     r->tokens = r->step->output_count;
@@ -225,7 +209,8 @@ static void cap_token(const void *job, size_t token)
 
 static void head(const running *r)
 {
-    hr_terms terms = hr_cpu_terms_of(r->program, r->op, r->tokens);
+    hr_terms terms;
+    hr_cpu_terms_of(r->program, r->op, r->tokens, &terms);
     terms.terms[0].out = r->step->logits;
     terms.report_best = store_best;
     terms.user = r->step;
@@ -243,22 +228,24 @@ static void run_op(running *r)
         hr_cpu_for_rows(program->cpu, r->tokens, HR_LANES * width_of(program, op->embed.out), embed_token, r);
         break;
     case HR_OP_NORM:
-        hr_cpu_for_rows(program->cpu, r->tokens, width_of(program, op->norm.out), norm_token, r);
+        norm(r);
         break;
     case HR_OP_NORM_PAIR:
         norm_pair(r);
         break;
     case HR_OP_MATMUL:
     case HR_OP_GATED_MATMUL:
-        multiply(r);
-        break;
     case HR_OP_QKV:
         multiply(r);
-        hr_pool_run(program->cpu->pool, finish_qkv, r,
-                    hr_ceil_div(r->tokens, HR_LANES) * program->plan->caches[op->qkv.cache].kv_heads);
         break;
     case HR_OP_ATTENTION:
         hr_cpu_attention(program, &op->attention, r->step);
+        break;
+    case HR_OP_EXPERTS:
+        hr_cpu_experts(program, &op->experts, r->tokens);
+        break;
+    case HR_OP_DELTA:
+        hr_cpu_delta(program, &op->delta, r->step);
         break;
     case HR_OP_SELECT:
         select_outputs(r);
@@ -266,7 +253,8 @@ static void run_op(running *r)
     case HR_OP_HEAD:
         head(r);
         break;
-    default:
+    case HR_OP_OUTPUT:
+        memcpy(r->step->logits, program->slots[op->output.in], r->tokens * program->plan->output_width * sizeof(float));
         break;
     }
 }
@@ -275,6 +263,7 @@ hr_status hr_cpu_program_step(hr_program *program, const hr_step *step, hr_error
 {
     (void)error;
     place_tokens(program, step);
+    hr_cpu_delta_start(program, step);
     running r = {program, step, program->plan->ops, step->token_count};
     for (; r.op < program->plan->ops + program->plan->op_count && r.tokens != 0; r.op++)
         run_op(&r);

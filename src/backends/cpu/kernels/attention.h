@@ -89,16 +89,19 @@ typedef struct slots {
 HR_INLINE slots visible_slots(const hr_queries *queries, size_t token, size_t start)
 {
     const size_t position = queries->position + token;
+    const size_t end = queries->shared_end != 0 ? queries->shared_end : position + 1;
     return (slots){hr_max(hr_window_start(queries->window, position), start) - start,
-                   hr_min(hr_max(position + 1, start) - start, HR_PAGE_TOKENS)};
+                   hr_min(hr_max(end, start) - start, HR_PAGE_TOKENS)};
 }
 
 /* Turns a row's scores into weights, in place. */
-HR_INLINE void weigh(float *scores, slots seen, float *maximum, float *sum)
+HR_INLINE void weigh(float *scores, slots seen, float cap, float *maximum, float *sum)
 {
+    const size_t end = hr_round_up(seen.end, HR_LANES);
+    if (cap > 0)
+        soft_cap(scores, cap, end);
     for (size_t i = 0; i < seen.first; i++)
         scores[i] = -INFINITY;
-    const size_t end = hr_round_up(seen.end, HR_LANES);
     for (size_t i = seen.end; i < end; i++)
         scores[i] = -INFINITY;
     vf largest = vf_set(-0x1.fffffep127F);
@@ -144,7 +147,7 @@ static void attend(const hr_queries *queries, const uint8_t *head, size_t start,
         for (slots other = seen; next < end && other.first == seen.first && other.end == seen.end;)
             other = visible_slots(queries, ++next, start);
         for (size_t row = token * heads; row < next * heads; row++)
-            weigh(scores + row * HR_PAGE_TOKENS, seen, &span->maximum[row], &span->sum[row]);
+            weigh(scores + row * HR_PAGE_TOKENS, seen, queries->soft_cap, &span->maximum[row], &span->sum[row]);
         const small_product values = {
             .a = scores + seen.first,
             .a_stride = HR_PAGE_TOKENS,

@@ -1,4 +1,4 @@
-/* The entries of the products, one copy of the bodies for each weight type, and what follows a product's sums. */
+/* The entries of the products, one copy of the bodies for each weight type. */
 
 /* Each is a function of its own, so that the registers are allotted for one type at a time. */
 #define DEFINE_ROUNDED(type, ...)                                                                                \
@@ -48,48 +48,5 @@ static void multiply_one(const hr_packed *weight, size_t strip, const void *inpu
         HR_BLOCK_TYPES(ONE_ROUNDED)
     default:
         break;
-    }
-}
-
-HR_INLINE size_t sum_index(const hr_epilogue *e, size_t token, size_t row)
-{
-    return (row / HR_STRIP_ROWS * e->tokens + token) * HR_STRIP_ROWS + row % HR_STRIP_ROWS;
-}
-
-static void finish(const hr_epilogue *epilogue)
-{
-    const hr_epilogue e = *epilogue;
-    for (size_t t = 0; t < e.tokens; t++) {
-        float *out = e.out + t * e.stride;
-        for (size_t row = 0; row < e.rows; row += HR_LANES) {
-            const size_t at = sum_index(&e, t, row);
-            vf value = vf_mul(vf_load(e.sums + at), vf_set(e.alpha));
-            if (e.bias != NULL)
-                value = vf_add(value, vf_load_some(e.bias + row, e.rows - row, 0));
-            value = vf_activate(value, e.activation);
-            if (e.factors != NULL)
-                value = vf_mul(value, vf_load(e.factors + at));
-            if (e.accumulate)
-                value = vf_add(value, vf_load_some(out + row, e.rows - row, 0));
-            vf_store_some(out + row, e.rows - row, value);
-        }
-    }
-}
-
-static void find_best(const hr_epilogue *e, size_t first_row, int32_t skip, hr_best *best)
-{
-    for (size_t t = 0; t < e->tokens; t++, best++) {
-        for (size_t row = 0; row < e->rows; row += HR_LANES) {
-            const float *logits = e->sums + sum_index(e, t, row);
-            if (best->index != HR_NO_INDEX && !vf_any_not_less(vf_load(logits), vf_set(best->value)))
-                continue;
-            for (size_t i = 0; i < hr_min(HR_LANES, e->rows - row); i++) {
-                const int32_t index = (int32_t)(first_row + row + i);
-                if (isnan(logits[i]))
-                    best->saw_nan = true;
-                else if (index != skip)
-                    hr_best_offer(best, logits[i], index);
-            }
-        }
     }
 }

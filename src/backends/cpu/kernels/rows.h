@@ -1,4 +1,4 @@
-/* The kernels that work along one row: norms, softmax, caps and RoPE.
+/* The kernels that work along one row: norms, softmax, mixes, caps and RoPE.
  *
  * Order: a sum runs down 16 lanes in f32 for a stretch of SUM_STRETCH values, and the stretches add up in f64. */
 
@@ -32,7 +32,7 @@ static void norm(const float *x, const float *weight, const float *addend, float
     const vf factor = vf_set(mean == 0 ? 0 : (float)(1 / sqrt(mean)));
     for (size_t i = 0; i < width; i += HR_LANES) {
         const vf unit = vf_mul(vf_mul(vf_load_some(x + i, width - i, 0), vf_set(lift)), factor);
-        vf value = vf_mul(unit, vf_load_some(weight + i, width - i, 0));
+        vf value = weight != NULL ? vf_mul(unit, vf_load_some(weight + i, width - i, 0)) : unit;
         if (addend != NULL)
             value = vf_add(value, vf_load_some(addend + i, width - i, 0));
         vf_store_some(out + i, width - i, value);
@@ -73,6 +73,17 @@ static void scale_row(const float *x, float factor, size_t width, float *out)
 {
     for (size_t i = 0; i < width; i += HR_LANES)
         vf_store_some(out + i, width - i, vf_mul(vf_load_some(x + i, width - i, 0), vf_set(factor)));
+}
+
+static void mix_rows(const float *const *rows, const float *shares, size_t count, bool accumulate, size_t width,
+                     float *out)
+{
+    for (size_t i = 0; i < width; i += HR_LANES) {
+        vf sum = vf_set(0);
+        for (size_t row = 0; row < count; row++)
+            sum = vf_fma(vf_load_some(rows[row] + i, width - i, 0), vf_set(shares[row]), sum);
+        vf_store_some(out + i, width - i, accumulate ? vf_add(sum, vf_load_some(out + i, width - i, 0)) : sum);
+    }
 }
 
 static void soft_cap(float *x, float cap, size_t width)

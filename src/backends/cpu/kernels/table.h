@@ -7,8 +7,10 @@
 #include "backends/cpu/kernels/product_bytes.h"
 #include "backends/cpu/kernels/round.h"
 #include "backends/cpu/kernels/product.h"
+#include "backends/cpu/kernels/epilogue.h"
 #include "backends/cpu/kernels/rows.h"
 #include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/delta.h"
 #include "backends/cpu/kernels/read.h"
 // clang-format on
 
@@ -24,10 +26,12 @@ const hr_cpu_kernels TIER_KERNELS = {
     .centre = centre,
     .exponentiate = exponentiate,
     .scale = scale_row,
+    .mix = mix_rows,
     .soft_cap = soft_cap,
     .rotate = rotate,
     .store_kv = store_kv,
     .attend = attend,
     .fold = fold,
+    .delta = delta,
     .read = read_memory,
 };

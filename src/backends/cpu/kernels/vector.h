@@ -65,19 +65,6 @@ HR_INLINE vf vf_gate(vf x, vf exponent)
     return vf_if_less(vf_set(88), exponent, vf_mul(x, vf_set(0)), vf_div(x, vf_add(vf_set(1), vf_exp(exponent))));
 }
 
-HR_INLINE vf vf_activate(vf x, hr_activation activation)
-{
-    switch (activation) {
-    case HR_SILU:
-        return vf_gate(x, vf_sub(vf_set(0), x));
-    case HR_GELU_TANH: /* (1 + tanh u) / 2 = 1 / (1 + e^-2u), with u = sqrt(2 / pi) (x + 0.044715 x^3) */
-        return vf_gate(x, vf_mul(x, vf_fma(vf_mul(x, x), vf_set(-0.0713548163F), vf_set(-1.59576912F))));
-    case HR_IDENTITY:
-        break;
-    }
-    return x;
-}
-
 /* Near 0 the form with exp cancels, so the series serves there. */
 HR_INLINE vf vf_tanh(vf x)
 {
@@ -89,4 +76,54 @@ HR_INLINE vf vf_tanh(vf x)
         series = vf_fma(series, square, vf_set(taylor[i]));
     const vf far = vf_sub(vf_set(1), vf_div(vf_set(2), vf_add(vf_exp(vf_add(x, x)), vf_set(1))));
     return vf_if_less(square, vf_set(0.09F), vf_mul(series, x), far);
+}
+
+/* x * P(a normal value < x). The chance of the tail beyond |x| is e^(a polynomial) / 2, which is a minimax fit up to 6,
+ * within 5e-8. Past that the tail is under 1e-9. */
+HR_INLINE vf vf_gelu_erf(vf x)
+{
+    static const float fit[] = {1.43358338e-05F, -6.95207491e-05F, -0.000231407641F, 0.00506108161F,
+                                -0.0364896245F,  -0.318270445F,    -0.797887862F};
+    const vf size = vf_from_bits(vi_and(vi_bits(x), vi_set(0x7fffffff)));
+    vf series = vf_set(-8.62177899e-07F);
+    UNROLLED
+    for (size_t i = 0; i < HR_COUNT(fit); i++)
+        series = vf_fma(series, size, vf_set(fit[i]));
+    const vf tail = vf_if_less(size, vf_set(6), vf_mul(vf_exp(vf_mul(series, size)), vf_set(0.5F)), vf_set(0));
+    return vf_mul(x, vf_if_less(x, vf_set(0), tail, vf_sub(vf_set(1), tail)));
+}
+
+HR_INLINE vf vf_silu(vf x)
+{
+    return vf_gate(x, vf_sub(vf_set(0), x));
+}
+
+HR_INLINE vf vf_activate(vf x, hr_activation activation)
+{
+    switch (activation) {
+    case HR_SILU:
+        return vf_silu(x);
+    case HR_GELU_TANH: /* (1 + tanh u) / 2 = 1 / (1 + e^-2u), with u = sqrt(2 / pi) (x + 0.044715 x^3) */
+        return vf_gate(x, vf_mul(x, vf_fma(vf_mul(x, x), vf_set(-0.0713548163F), vf_set(-1.59576912F))));
+    case HR_GELU_ERF:
+        return vf_gelu_erf(x);
+    case HR_SIGMOID:
+        return vf_gate(vf_set(1), vf_sub(vf_set(0), x));
+    case HR_TANH:
+        return vf_tanh(x);
+    case HR_CLAMPED_SWIGLU:
+        x = vf_min(vf_set(HR_SWIGLU_LIMIT), x);
+        return vf_gate(x, vf_mul(x, vf_set(-HR_SWIGLU_ALPHA)));
+    case HR_IDENTITY:
+        break;
+    }
+    return x;
+}
+
+/* What the activation of a gate is multiplied by. */
+HR_INLINE vf vf_up_value(vf up, hr_activation activation)
+{
+    if (activation != HR_CLAMPED_SWIGLU)
+        return up;
+    return vf_add(vf_min(vf_set(HR_SWIGLU_LIMIT), vf_max(vf_set(-HR_SWIGLU_LIMIT), up)), vf_set(1));
 }

@@ -1,0 +1,73 @@
+/* Laying out the input of products. */
+#include "backends/cpu/inputs.h"
+
+static hr_type form_for(const hr_packed *weight, hr_precision precision)
+{
+    return precision == HR_FAST && hr_is_block_type(weight->type) ? weight->type : HR_F32;
+}
+
+const hr_input_form *hr_inputs_for(const hr_inputs *inputs, const hr_packed *weight)
+{
+    const hr_type type = form_for(weight, inputs->precision);
+    for (size_t i = 0; i < inputs->form_count; i++)
+        if (inputs->forms[i].type == type)
+            return &inputs->forms[i];
+    return NULL;
+}
+
+void hr_inputs_add(hr_inputs *inputs, const hr_packed *weight)
+{
+    if (weight == NULL || hr_inputs_for(inputs, weight) != NULL)
+        return;
+    const hr_type type = form_for(weight, inputs->precision);
+    inputs->columns = weight->columns;
+    inputs->chunks = hr_ceil_div(weight->columns, HR_CHUNK);
+    inputs->forms[inputs->form_count++] =
+        (hr_input_form){type, type == HR_F32 ? HR_CHUNK * sizeof(float) : sizeof(hr_rounded)};
+}
+
+/* Rounded chunks are followed by as many spare ones. */
+static size_t form_bytes(const hr_inputs *inputs, const hr_input_form *form)
+{
+    return hr_round_up(inputs->tokens * inputs->chunks * form->chunk_bytes * (form->type == HR_F32 ? 1 : 2), 64);
+}
+
+size_t hr_inputs_bytes(const hr_inputs *inputs)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < inputs->form_count; i++)
+        bytes += form_bytes(inputs, &inputs->forms[i]);
+    return bytes;
+}
+
+void hr_inputs_place(hr_inputs *inputs, void *memory)
+{
+    uint8_t *next = memory;
+    for (size_t i = 0; i < inputs->form_count; i++) {
+        inputs->forms[i].data = next;
+        next += form_bytes(inputs, &inputs->forms[i]);
+    }
+}
+
+void hr_inputs_lay_out(const hr_inputs *inputs, const hr_cpu_kernels *kernels, size_t token, const float *x)
+{
+    for (const hr_input_form *form = inputs->forms; form < inputs->forms + inputs->form_count; form++) {
+        for (size_t chunk = 0; chunk < inputs->chunks; chunk++) {
+            const size_t count = hr_min(HR_CHUNK, inputs->columns - chunk * HR_CHUNK);
+            void *to = hr_input_chunk(inputs, form, chunk, token);
+            if (form->type == HR_F32)
+                memcpy(to, x + chunk * HR_CHUNK, count * sizeof *x);
+            else
+                kernels->round(form->type, x + chunk * HR_CHUNK, count, to,
+                               (hr_rounded *)to + inputs->chunks * inputs->tokens);
+        }
+    }
+}
+
+void hr_inputs_copy(const hr_inputs *inputs, size_t token, const hr_inputs *from, size_t from_token)
+{
+    for (size_t i = 0; i < inputs->form_count; i++)
+        for (size_t chunk = 0; chunk < inputs->chunks; chunk++)
+            memcpy(hr_input_chunk(inputs, &inputs->forms[i], chunk, token),
+                   hr_input_chunk(from, &from->forms[i], chunk, from_token), inputs->forms[i].chunk_bytes);
+}
