@@ -17,8 +17,11 @@ static const struct {
     {"plan: embed", hr_check_embed},
     {"plan: norms", hr_check_norms},
     {"plan: feed-forward", hr_check_feed_forward},
+    {"plan: epilogues", hr_check_epilogues},
     {"plan: QKV", hr_check_qkv},
     {"plan: attention", hr_check_attention},
+    {"plan: experts", hr_check_experts},
+    {"plan: delta", hr_check_delta},
     {"plan: head", hr_check_head},
     {"plan: whole model", hr_check_model},
 };

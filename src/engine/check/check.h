@@ -20,7 +20,7 @@ typedef struct hr_check {
     const hr_type_info *type; /* of a group that runs once for each weight type */
     uint64_t seed;
     size_t cases;
-    char subject[200]; /* the case */
+    char subject[256]; /* the case */
     char stage[100];   /* what it is doing */
     hr_error error;
     jmp_buf escape;
@@ -99,26 +99,30 @@ void hr_check_copy_row(const hr_matrix *matrix, size_t to, size_t from);
 
 /* Running c->plan (steps.c) */
 
-enum { HR_CHECK_SEQUENCES = 4, HR_CHECK_NAN_TOKEN = 0 };
+enum { HR_CHECK_SEQUENCES = 12, HR_CHECK_NAN_TOKEN = 0 };
 
 typedef struct hr_check_script {
-    size_t lengths[HR_CHECK_SEQUENCES]; /* 0 for a sequence that is not there */
+    size_t lengths[HR_CHECK_SEQUENCES]; /* up to the first 0 */
     size_t start;                       /* the first position of each sequence; keys before it are NaN */
     size_t products;                    /* in a chain, each of which adds its tolerance */
     bool nan_tokens;                    /* HR_CHECK_NAN_TOKEN is among the tokens */
     bool exact_only;                    /* the plan magnifies rounding, so `fast` is held only to its own bits */
+    bool decodes; /* the sequences end in tokens that the device chose, in steps that it may run ahead of */
 } hr_check_script;
 
-/* Finishes the plan, and plays the script at both precisions. If the plan has a cache, the embedding of
+/* Finishes the plan, and plays the script at both precisions. If the plan has a cache or a state, the embedding of
  * HR_CHECK_NAN_TOKEN must be NaN. */
 void hr_check_plan(hr_check *c, const hr_check_script *script);
 
 /* Groups */
 
 typedef void hr_check_group(hr_check *c);
-hr_check_group hr_check_norm_pair, hr_check_softmax;                            /* rows.c */
-hr_check_group hr_check_matmul, hr_check_linear, hr_check_argmax;               /* products.c */
-hr_check_group hr_check_embed, hr_check_norms, hr_check_feed_forward;           /* plans.c */
-hr_check_group hr_check_qkv, hr_check_attention, hr_check_head, hr_check_model; /* plans.c */
+hr_check_group hr_check_norm_pair, hr_check_softmax;                  /* rows.c */
+hr_check_group hr_check_matmul, hr_check_linear, hr_check_argmax;     /* products.c */
+hr_check_group hr_check_embed, hr_check_norms, hr_check_feed_forward; /* plans.c */
+hr_check_group hr_check_epilogues, hr_check_head;                     /* plans.c */
+hr_check_group hr_check_qkv, hr_check_attention;                      /* attention.c */
+hr_check_group hr_check_experts, hr_check_delta;                      /* experts.c, delta.c */
+hr_check_group hr_check_model;                                        /* models.c */
 
 #endif
