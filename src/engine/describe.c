@@ -52,6 +52,8 @@ static void write_model(hr_bytes *out, const hr_source *source, const hr_model_s
     hr_bytes_printf(out, "\"context\": %zu, \"vocabulary\": %zu, ", plan->context, plan->vocabulary);
     write_shape(out, shape, plan);
     write_weights(out, shape);
+    if (plan->state_count != 0)
+        hr_bytes_printf(out, "\"state_bytes\": %zu, ", hr_plan_page_bytes(plan, HR_STATE_GROUP, HR_FAST));
     hr_bytes_printf(out, "\"kv_bytes_per_token\": %zu, \"has_chat_template\": %s, \"skips_vision\": %s}",
                     page_bytes / HR_PAGE_TOKENS, boolean(hr_template_exists(source)), boolean(shape->multimodal));
 }

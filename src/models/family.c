@@ -8,11 +8,14 @@
 extern const hr_family hr_llama;
 extern const hr_family hr_gemma3;
 extern const hr_family hr_gpt2;
+extern const hr_family hr_qwen35, hr_qwen35_moe, hr_qwen3_next;
 
 static const hr_family *const families[] = {
-    &hr_llama,  /* and SmolLM, Mistral and Mixtral */
-    &hr_gemma3, /* with or without its image encoder */
-    &hr_gpt2,
+    &hr_llama,                  /* and SmolLM, Mistral and Mixtral */
+    &hr_gemma3,                 /* with or without its image encoder */
+    &hr_gpt2,       &hr_qwen35, /* and later */
+    &hr_qwen35_moe,             /* with experts */
+    &hr_qwen3_next,             /* their forerunner */
 };
 
 bool hr_family_skips(const hr_model_shape *shape, const char *name)

@@ -94,3 +94,16 @@ def test_the_example_prints_what_the_command_does(tmp_path, headrace):
     found = subprocess.run([BUILD / "example_generate", tmp_path], capture_output=True, check=True).stdout.decode()
     reply = json.loads(headrace("run", tmp_path, "-p", "What is the capital of France?", "--json").stdout)
     assert found == reply["text"] + "\n" and len(found) > 5
+
+
+@pytest.mark.parametrize(("name", "settings"), [("mistral", {}), ("qwen35", {"layer_types": ["linear_attention"]})])
+def test_32768_tokens_leave_only_a_window_or_a_state_and_their_snapshots(tiny_model, name, settings):
+    narrow = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "max_position_embeddings": 32768}
+    path = tiny_model(name, **narrow | settings)
+    chat = [2 if i % 1000 == 999 else token for i, token in enumerate(random_tokens(32768))]
+    found = library.describe(path)
+    one_copy = found.get("state_bytes") or 2 * 64 * found["kv_bytes_per_token"]  # a window of 48 spans two pages
+    with Model(path, precision="fast") as model, Sequence(model) as sequence:
+        sequence.logits(chat, 1)
+        assert 6 * one_copy // 2 <= model.info.kv_bytes <= 7 * one_copy
+        assert sequence.reply([*chat[:32000], 5, 6], Sampling(max_tokens=1))[0].cached_tokens >= 32000

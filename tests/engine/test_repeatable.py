@@ -8,7 +8,7 @@ import pytest
 from support import tiny_models
 from support.faithful import assert_same_bits
 from support.gpu import ON_GPU
-from support.library import Model, Sampling, quantize
+from support.library import Model, Sampling, describe, quantize
 from support.sequences import Sequence, replies_together
 from support.tiny_models import random_tokens
 
@@ -69,13 +69,15 @@ def test_other_sequences_change_no_bit(load, wanted):
         assert all(other.pieces("hr_sequence_poll") for other in others)
 
 
-def test_reuse_and_rewinds_change_no_bit(load, wanted):
+def test_reuse_and_rewinds_change_no_bit(path, load, wanted):
     with load() as model, Sequence(model) as first, Sequence(model) as second:
         for sequence, length in ((first, 300), (second, 231), (first, 155), (second, 133), (first, 290), (first, 40)):
             sequence.logits(TEXT[: length - 5] + random_tokens(30, "detour"), 1)
             assert_same_bits(sequence.logits(TEXT[:length], 5), wanted[length - 5 : length])
         first.logits(TEXT, 1)
-        assert second.reply(TEXT[:228], Sampling(max_tokens=1))[0].cached_tokens == 227
+        # Recurrent state goes back to a snapshot: here that after the last end-of-turn token.
+        reused = 225 if "state_bytes" in describe(path) else 227
+        assert second.reply(TEXT[:228], Sampling(max_tokens=1))[0].cached_tokens == reused
 
 
 def test_decoding_agrees_with_prefill_and_the_head_argmax_with_the_logits(load):
