@@ -47,6 +47,7 @@ typedef struct hr_cuda_matrix {
     bool gated;            /* a tile holds 8 rows of a gate, and then the same 8 of its up matrix */
 } hr_cuda_matrix;
 
+bool hr_cuda_runs_type(hr_type type);
 /* Everything but `data`. The split of K follows from the shape, and from the rows of all the matrices that share
  * its launch. */
 hr_cuda_matrix hr_cuda_matrix_describe(hr_type type, size_t rows, size_t columns, bool gated, size_t launch_rows);
@@ -127,6 +128,7 @@ typedef struct hr_cuda_product {
     int32_t skip;
 } hr_cuda_product;
 void hr_cuda_queue_product(hr_cuda_queue *queue, const hr_cuda_product *product);
+/* Parts of that. The terms have only common types, or for the first only rare ones: see kernels/tiles.cuh. */
 void hr_cuda_queue_product_many(hr_cuda_queue *queue, const hr_cuda_product *product);
 void hr_cuda_queue_product_hopper(hr_cuda_queue *queue, const hr_cuda_product *product);
 /* Fills `rounded` from `values`, with its padding. */

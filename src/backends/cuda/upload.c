@@ -119,6 +119,9 @@ hr_status hr_cuda_upload_all(hr_cuda *cuda, hr_cuda_upload *uploads, size_t coun
     size_t widest = 1;
     for (hr_cuda_upload *upload = uploads; upload < uploads + count; upload++) {
         const hr_matrix *source = upload->source;
+        if (!hr_cuda_runs_type(source->type->type))
+            return hr_fail(error, HR_ERROR_UNSUPPORTED,
+                           "CUDA has no kernel for %s weights; run on the CPU, or use Q4_K", source->type->name);
         if (source->columns > MOST_COLUMNS || source->rows > MOST_COLUMNS)
             return hr_fail(error, HR_ERROR_LIMIT, "a weight is %zu x %zu, and on CUDA each may be at most %d",
                            source->rows, source->columns, MOST_COLUMNS);

@@ -1,5 +1,5 @@
 /* Reading rows back out of packed tables. */
-#include "backends/cuda/kernels/tiles.cuh"
+#include "backends/cuda/kernels/decode.cuh"
 
 /* out = the row * scale, or out += the row. The block's warps share the tiles. */
 template <hr_type TYPE>
@@ -8,7 +8,7 @@ DEVICE void read_row(tile<TYPE> t, const hr_cuda_matrix &matrix, int row, float 
     constexpr int words = format_of(TYPE).words;
     for (int across = warp_id(); across < matrix.tiles; across += blockDim.x / 32) {
         load_tile(t, tile_at<TYPE>(matrix, row / HR_TILE_ROWS, across));
-        UNROLL
+        UNROLL_IF_COMMON
         for (int word = 0; word < words; word++) {
             float upper[8], lower[8];
             decode_exact(t, word, 0, upper);
@@ -35,7 +35,7 @@ static __global__ void __launch_bounds__(512) embed_kernel(ARGUMENTS hr_cuda_emb
         if (matrix.data == NULL)
             continue;
         const int row = pass == 0 ? place.token : pass == 1 ? place.position : place.type;
-        with_type(matrix.type, [&](auto t) { read_row(t, matrix, row, e.scale, pass != 0, out); });
+        with_type<ALL_TYPES>(matrix.type, [&](auto t) { read_row(t, matrix, row, e.scale, pass != 0, out); });
         __syncthreads();
     }
     for (int column = threadIdx.x; e.out.rounded != NULL && column < e.out.width; column += blockDim.x)

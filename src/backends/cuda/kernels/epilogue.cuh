@@ -5,7 +5,7 @@
 #ifndef HR_BACKENDS_CUDA_KERNELS_EPILOGUE_CUH
 #define HR_BACKENDS_CUDA_KERNELS_EPILOGUE_CUH
 
-#include "backends/cuda/kernels/tiles.cuh"
+#include "backends/cuda/kernels/decode.cuh"
 
 enum { NAN_SLOT = HR_BEST_SLOTS - 1 };
 
@@ -43,6 +43,15 @@ struct block_counts {
 static inline int token_blocks_of(const hr_cuda_product &p, int size)
 {
     return p.jobs != NULL ? p.job_count : ceil_div(p.tokens, size);
+}
+
+/* The shared memory that the codebooks of a launch need. */
+static inline int most_codebook_bytes(const hr_cuda_product &p)
+{
+    int bytes = 0;
+    for (int i = 0; i < p.count; i++)
+        bytes = max(bytes, codebook_bytes(p.terms[i].weight.type));
+    return bytes;
 }
 
 /* Begins a product's kernel, and gives the tokens of a block. The first product after a routing lets no kernel start

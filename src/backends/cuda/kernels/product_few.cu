@@ -15,7 +15,9 @@ enum {
     RING_SIZE = 128, /* of 16 bytes: 1,024 columns of one token */
     GIVEN = 1,       /* barriers */
     TAKEN = 3,
-    FEW_TOKENS = 96, /* past this, decoding each tile again for every 32 tokens costs more than the other kernel */
+    CODEBOOK_SHARED = 5,
+    FEW_TOKENS = 96,      /* past this, decoding each tile again for every 32 tokens costs more than the other kernel */
+    FEW_RARE_TOKENS = 64, /* and for every 16 */
 };
 
 /* Warps on a processor, which leaves each 96 or 128 registers. */
@@ -171,6 +173,10 @@ DEVICE void sum_fast(tile<TYPE>, const hr_cuda_product &p, const hr_cuda_matrix 
     UNROLL
     for (int d = 0; d < depth; d++)
         load_next(tiles[d]);
+    if constexpr (format_of(TYPE).coding == POINTS) {
+        share_codebook<TYPE>(work.segment * 32 + lane_id(), work.segments * 32);
+        barrier_wait(CODEBOOK_SHARED, work.segments);
+    }
     wait_for_earlier_kernels();
     warp_input<KIND, words, depth> input(p, work, first, count);
 
@@ -211,7 +217,7 @@ template <hr_type TYPE> DEVICE float2 sum_exact_tile(const tile<TYPE> &t, const 
 {
     constexpr int words = format_of(TYPE).words;
     float2 own = {};
-    UNROLL
+    UNROLL_IF_COMMON
     for (int word = 0; word < words; word++) {
         float weights[2][8];
         decode_exact(t, word, 0, weights[0]);
@@ -275,7 +281,7 @@ DEVICE void finish_rounds(const hr_cuda_product &p, const hr_cuda_term &term, co
 }
 
 /* The grid is [blocks of rows, blocks of tokens]. */
-template <int GROUPS>
+template <int GROUPS, type_set SET>
 static __global__ void __launch_bounds__(32 * resident_warps(GROUPS), 1)
     few_kernel(ARGUMENTS hr_cuda_product p, block_counts blocks)
 {
@@ -293,7 +299,7 @@ static __global__ void __launch_bounds__(32 * resident_warps(GROUPS), 1)
         return finish_rounds(p, term, work);
     if (work.segment >= work.segments)
         return;
-    with_type(term.weight.type, [&](auto t) {
+    with_type<SET>(term.weight.type, [&](auto t) {
         if constexpr (GROUPS == EXACT)
             sum_exact(t, p, term.weight, work);
         else
@@ -302,7 +308,7 @@ static __global__ void __launch_bounds__(32 * resident_warps(GROUPS), 1)
 }
 
 /* As many blocks as the card holds at once, with even shares of the rows. */
-template <int GROUPS> static void queue_few(hr_cuda_queue *queue, const hr_cuda_product &p)
+template <int GROUPS, type_set SET = COMMON_TYPES> static void queue_few(hr_cuda_queue *queue, const hr_cuda_product &p)
 {
     constexpr int fragments = fragments_of(GROUPS);
     int segments = 0;
@@ -319,19 +325,13 @@ template <int GROUPS> static void queue_few(hr_cuda_queue *queue, const hr_cuda_
     while (blocks_of(rounds).total() > room)
         rounds++;
     const block_counts blocks = blocks_of(rounds);
-    launch(queue, few_kernel<GROUPS>, dim3(blocks.total(), token_blocks), 32 * (segments + 1),
-           segments * (2 * fragments * 32 + (GROUPS == ONE_TOKEN ? RING_SIZE : 0)) * sizeof(float4), p, blocks);
+    const size_t bytes = segments * (2 * fragments * 32 + (GROUPS == ONE_TOKEN ? RING_SIZE : 0)) * sizeof(float4);
+    launch(queue, few_kernel<GROUPS, SET>, dim3(blocks.total(), token_blocks), 32 * (segments + 1),
+           bytes + most_codebook_bytes(p), p, blocks);
 }
 
-void hr_cuda_queue_product(hr_cuda_queue *queue, const hr_cuda_product *product)
+static void queue_common(hr_cuda_queue *queue, const hr_cuda_product &p)
 {
-    hr_cuda_product p = *product;
-    /* A warp that keeps its whole segment rounds it too, which saves a kernel. */
-    const int segment_words = p.terms[0].weight.segment * format_of(p.terms[0].weight.type).words;
-    if (p.is_unrounded && (p.tokens != 1 || p.count != 1 || segment_words * 4 > RING_SIZE)) {
-        hr_cuda_queue_round(queue, p.x, p.tokens);
-        p.is_unrounded = false;
-    }
     const int tokens = p.jobs != NULL ? p.job_tokens : p.tokens;
     if (p.x.rounded == NULL)
         queue_few<EXACT>(queue, p);
@@ -347,4 +347,38 @@ void hr_cuda_queue_product(hr_cuda_queue *queue, const hr_cuda_product *product)
         hr_cuda_queue_product_hopper(queue, &p);
     else
         hr_cuda_queue_product_many(queue, &p);
+}
+
+static void queue_rare(hr_cuda_queue *queue, const hr_cuda_product &p)
+{
+    const int tokens = p.jobs != NULL ? p.job_tokens : p.tokens;
+    if (p.x.rounded == NULL)
+        queue_few<EXACT, RARE_TYPES>(queue, p);
+    else if (tokens == 1)
+        queue_few<ONE_TOKEN, RARE_TYPES>(queue, p);
+    else if (tokens <= (p.jobs != NULL ? 16 : FEW_RARE_TOKENS))
+        queue_few<2, RARE_TYPES>(queue, p);
+    else
+        hr_cuda_queue_product_many(queue, &p);
+}
+
+void hr_cuda_queue_product(hr_cuda_queue *queue, const hr_cuda_product *product)
+{
+    hr_cuda_product p = *product;
+    /* A warp that keeps its whole segment rounds it too, which saves a kernel. */
+    const int segment_words = p.terms[0].weight.segment * format_of(p.terms[0].weight.type).words;
+    if (p.is_unrounded && (p.tokens != 1 || p.count != 1 || segment_words * 4 > RING_SIZE)) {
+        hr_cuda_queue_round(queue, p.x, p.tokens);
+        p.is_unrounded = false;
+    }
+    hr_cuda_product common = p, rare = p;
+    common.count = rare.count = 0;
+    for (int i = 0; i < p.count; i++) {
+        hr_cuda_product &part = is_rare(p.terms[i].weight.type) ? rare : common;
+        part.terms[part.count++] = p.terms[i];
+    }
+    if (rare.count != 0)
+        queue_rare(queue, rare);
+    if (common.count != 0)
+        queue_common(queue, common);
 }

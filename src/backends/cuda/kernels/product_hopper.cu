@@ -152,7 +152,7 @@ static __global__ void __launch_bounds__(32 * (SUMMING_WARPS + FEEDING_WARPS), 1
     const hr_cuda_term &term = blocks.find(p, &block, &count);
     if (warp_id() >= SUMMING_WARPS) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 88;");
-        feed<GROUPS>(p, job, term.weight.tiles * format_of(term.weight.type).words / 4);
+        feed<GROUPS>(p, job, term.weight.tiles * format_of<COMMON_TYPES>(term.weight.type).words / 4);
         for (int g = warp_id() - SUMMING_WARPS; g < GROUPS; g += FEEDING_WARPS) {
             const float2 own = input_scales(p, job, job.first + 8 * g);
             if (quad_id() == 0)
@@ -163,7 +163,7 @@ static __global__ void __launch_bounds__(32 * (SUMMING_WARPS + FEEDING_WARPS), 1
     asm volatile("setmaxnreg.inc.sync.aligned.u32 208;");
     const int row_tile = block * SUMMING_WARPS + warp_id();
     float totals[GROUPS][4] = {};
-    with_type(term.weight.type, [&](auto t) { sum_rows(t, term.weight, job, row_tile, totals); });
+    with_type<COMMON_TYPES>(term.weight.type, [&](auto t) { sum_rows(t, term.weight, job, row_tile, totals); });
     wait_for_earlier_kernels();
     barrier_wait(SCALED, SUMMING_WARPS + FEEDING_WARPS);
     if (row_tile >= term.weight.row_tiles)

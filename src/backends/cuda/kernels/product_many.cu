@@ -50,6 +50,7 @@ DEVICE void sum_many(tile<TYPE>, const hr_cuda_product &p, const hr_cuda_matrix 
         from[r] = job_tile<TYPE>(weight, job, min(row_tile + r, weight.row_tiles - 1), 0);
         load_tile(next[r], from[r]);
     }
+    share_codebook<TYPE>(threadIdx.x, blockDim.x);
     wait_for_earlier_kernels();
     for (int step = 0; step < STAGES - 1; step++)
         fetch_step(p, job, step, steps, stages);
@@ -94,19 +95,28 @@ DEVICE void sum_many(tile<TYPE>, const hr_cuda_product &p, const hr_cuda_matrix 
     }
 }
 
+/* Jobs are sized for the wgmma kernel where there is one, so here a job may need several blocks. */
+BOTH int job_parts(const hr_cuda_product &p)
+{
+    return p.jobs != NULL ? ceil_div(p.job_tokens, GROUPS * 8) : 1;
+}
+
+template <type_set SET>
 static __global__ void __launch_bounds__(256, 1)
     many_kernel(ARGUMENTS hr_cuda_product p, block_counts blocks, int token_blocks)
 {
     __shared__ uint4 stages[STAGES * STAGE_SIZE];
-    const hr_cuda_job job = begin_product(p, blockIdx.x % token_blocks, GROUPS * 8);
-    if (job.first == job.end)
+    const int token_block = blockIdx.x % token_blocks, parts = SET == RARE_TYPES ? job_parts(p) : 1;
+    hr_cuda_job job = begin_product(p, token_block / parts, GROUPS * 8);
+    job.first += token_block % parts * GROUPS * 8;
+    if (job.first >= job.end)
         return;
     const int warps = blockDim.x / 32;
     int block = blockIdx.x / token_blocks, count;
     const hr_cuda_term &term = blocks.find(p, &block, &count);
     const int row_tile = (block * warps + warp_id()) * WARP_TILES;
     warp_sums totals = {};
-    with_type(term.weight.type, [&](auto t) { sum_many(t, p, term.weight, row_tile, job, stages, totals); });
+    with_type<SET>(term.weight.type, [&](auto t) { sum_many(t, p, term.weight, row_tile, job, stages, totals); });
 
     __syncthreads();
     float2(*scales)[4] = (float2(*)[4])stages; /* [group, lane of a quad] */
@@ -129,7 +139,7 @@ static __global__ void __launch_bounds__(256, 1)
 void hr_cuda_queue_product_many(hr_cuda_queue *queue, const hr_cuda_product *product)
 {
     /* Eight warps read the tokens half as often, and two blocks of four share out more evenly. */
-    const int token_blocks = token_blocks_of(*product, GROUPS * 8);
+    const int token_blocks = token_blocks_of(*product, GROUPS * 8) * job_parts(*product);
     const auto blocks_of = [&](int warps) {
         return block_counts(*product, [&](int row_tiles) { return ceil_div(row_tiles, warps * WARP_TILES); });
     };
@@ -137,6 +147,11 @@ void hr_cuda_queue_product_many(hr_cuda_queue *queue, const hr_cuda_product *pro
         return warps * ceil_div(blocks_of(warps).total() * token_blocks, queue->processors);
     };
     const int warps = load_of(4) * 21 < load_of(8) * 20 ? 4 : 8;
-    launch(queue, many_kernel, blocks_of(warps).total() * token_blocks, 32 * warps, 0, *product, blocks_of(warps),
+    const auto kernel = is_rare(product->terms[0].weight.type) ? many_kernel<RARE_TYPES> : many_kernel<COMMON_TYPES>;
+    const int bytes = most_codebook_bytes(*product);
+    if (bytes != 0 && queue->failure == cudaSuccess) /* the stages fill the default limit; IQ1's is the largest */
+        queue->failure =
+            cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, codebook_bytes(HR_IQ1_S));
+    launch(queue, kernel, blocks_of(warps).total() * token_blocks, 32 * warps, bytes, *product, blocks_of(warps),
            token_blocks);
 }

@@ -1,80 +1,123 @@
-/* How the GPU holds a matrix, and the decoder of each weight type. One layout serves one token and thousands.
+/* How the GPU holds a matrix. One layout serves one token and thousands.
  *
  * A tile is 16 rows by some words of 32 columns, held as the registers of one warp, in the order in which it loads
  * them. In each step of 128 columns, lane t of quad g owns columns 32t to 32t + 31 of rows g and g + 8: one block of a
  * block type, so it needs only that block's scale. Word w of the step is its columns 8w to 8w + 7, as 4 pairs. A row
- * of tiles is one run of memory, with the size of the stored rows.
+ * of tiles is one run of memory, with the size of the stored rows or at most 4% more.
  *
- * At HR_FAST a weight is decoded to bf16, whose range is that of f32, so no activation needs a scale. A code of up to
- * 8 bits, read as a bf16, is code * 2^-133; so a mask and one fused multiply-add decode a pair. */
+ * A type is a row of the table here, a packer in pack.cuh and a decoder in decode.cuh. */
 #ifndef HR_BACKENDS_CUDA_KERNELS_TILES_CUH
 #define HR_BACKENDS_CUDA_KERNELS_TILES_CUH
 
-#include "backends/cuda/kernels/common.cuh"
+#include "backends/cuda/kernels/instructions.cuh"
+
+enum tile_coding {
+    FLOATS,
+    INTEGERS,
+    LEVELS,     /* a code names one of 16 integers */
+    MINIFLOATS, /* a code is a float of 4 or 8 bits */
+    POINTS,     /* of a codebook, which points.cuh describes */
+};
+
+/* The bytes after a tile's registers: 32 bits that each quad shares, or 16 for each lane. */
+enum { QUAD_TAIL = 32, LANE_TAIL = 64 };
 
 struct tile_format {
-    int words;       /* of 32 columns */
-    int bits;        /* in a code, or 0 for a float type */
-    int offset;      /* a weight is scale * (code - offset), less a minimum if the offset is 0 */
-    int registers;   /* for each lane: the low 4 bits of the codes or all of them, their high bits, the scales */
+    tile_coding coding;
+    int words;     /* of 32 columns */
+    int bits;      /* in a code */
+    int offset;    /* a weight is scale * (code - offset), plus a base if the offset is 0 */
+    int span;      /* words with one scale and base */
+    int registers; /* for each lane: the low 2, 4 or 8 bits of the codes, their high bits, the scales */
+    int tail;
     int block_bytes; /* as stored */
     int depth;       /* tiles that a warp keeps in flight while decoding */
 };
 
-/* type, then its tile_format */
-#define EACH_TYPE(X)                 \
-    X(HR_F32, 1, 0, 0, 16, 4, 3)     \
-    X(HR_F16, 2, 0, 0, 16, 2, 3)     \
-    X(HR_BF16, 2, 0, 0, 16, 2, 3)    \
-    X(HR_Q4_0, 4, 4, 8, 9, 18, 4)    \
-    X(HR_Q5_0, 4, 5, 16, 11, 22, 4)  \
-    X(HR_Q8_0, 4, 8, 128, 17, 34, 3) \
-    X(HR_Q4_K, 8, 4, 0, 18, 144, 3)  \
-    X(HR_Q5_K, 8, 5, 0, 22, 176, 2)  \
-    X(HR_Q6_K, 8, 6, 32, 26, 210, 2)
+/* A type, then its tile_format. A kernel holds the code of all its types, and the registers of the worst. So the rare
+ * types have kernels of their own, in fewer variants. */
+#define EACH_COMMON_TYPE(X)                                  \
+    X(HR_F32, FLOATS, 1, 0, 0, 0, 16, 0, 4, 3)               \
+    X(HR_F16, FLOATS, 2, 0, 0, 0, 16, 0, 2, 3)               \
+    X(HR_BF16, FLOATS, 2, 0, 0, 0, 16, 0, 2, 3)              \
+    X(HR_Q4_0, INTEGERS, 4, 4, 8, 4, 9, 0, 18, 4)            \
+    X(HR_Q5_0, INTEGERS, 4, 5, 16, 4, 11, 0, 22, 4)          \
+    X(HR_Q8_0, INTEGERS, 4, 8, 128, 4, 17, 0, 34, 3)         \
+    X(HR_Q4_K, INTEGERS, 8, 4, 0, 4, 18, 0, 144, 3)          \
+    X(HR_Q5_K, INTEGERS, 8, 5, 0, 4, 22, 0, 176, 2)          \
+    X(HR_Q6_K, INTEGERS, 8, 6, 32, 2, 26, QUAD_TAIL, 210, 2) \
+    X(HR_MXFP4, MINIFLOATS, 4, 4, 0, 4, 8, LANE_TAIL, 17, 4)
 
-BOTH constexpr tile_format format_of(hr_type type)
+#define EACH_RARE_TYPE(X)                                     \
+    X(HR_Q4_1, INTEGERS, 4, 4, 0, 4, 10, 0, 20, 3)            \
+    X(HR_Q5_1, INTEGERS, 4, 5, 0, 4, 12, 0, 24, 3)            \
+    X(HR_Q2_K, INTEGERS, 8, 2, 0, 2, 10, LANE_TAIL, 84, 2)    \
+    X(HR_Q3_K, INTEGERS, 8, 3, 4, 2, 14, QUAD_TAIL, 110, 2)   \
+    X(HR_IQ4_NL, LEVELS, 4, 4, 128, 4, 9, 0, 18, 3)           \
+    X(HR_IQ4_XS, LEVELS, 8, 4, 128, 4, 17, QUAD_TAIL, 136, 2) \
+    X(HR_FP8, MINIFLOATS, 4, 8, 0, 4, 18, 0, 36, 3)           \
+    X(HR_IQ1_S, POINTS, 8, 0, 0, 4, 6, QUAD_TAIL, 50, 2)      \
+    X(HR_IQ1_M, POINTS, 8, 0, 0, 1, 7, QUAD_TAIL, 56, 2)      \
+    X(HR_IQ2_XXS, POINTS, 8, 0, 0, 4, 8, QUAD_TAIL, 66, 2)    \
+    X(HR_IQ2_XS, POINTS, 8, 0, 0, 2, 9, QUAD_TAIL, 74, 2)     \
+    X(HR_IQ2_S, POINTS, 8, 0, 0, 2, 10, QUAD_TAIL, 82, 2)     \
+    X(HR_IQ3_XXS, POINTS, 8, 0, 0, 4, 12, QUAD_TAIL, 98, 2)   \
+    X(HR_IQ3_S, POINTS, 8, 0, 0, 4, 14, QUAD_TAIL, 110, 2)
+
+enum type_set { COMMON_TYPES = 1, RARE_TYPES = 2, ALL_TYPES = COMMON_TYPES | RARE_TYPES };
+
+/* Zeros for a type that is in neither table. */
+template <type_set SET = ALL_TYPES> BOTH constexpr tile_format format_of(hr_type type)
 {
 #define FORMAT(name, ...) \
     if (type == name)     \
         return {__VA_ARGS__};
-    EACH_TYPE(FORMAT)
+    if constexpr (SET != RARE_TYPES) {
+        EACH_COMMON_TYPE(FORMAT)
+    }
+    if constexpr (SET != COMMON_TYPES) {
+        EACH_RARE_TYPE(FORMAT)
+    }
 #undef FORMAT
     return {};
 }
 
+BOTH constexpr bool is_rare(hr_type type)
+{
+    return format_of<RARE_TYPES>(type).words != 0;
+}
+
+/* Unrolls a loop that is not in a hurry for the common types alone, since the rare ones would double the build. */
+#define UNROLL_IF_COMMON _Pragma("unroll (is_rare(TYPE) ? 1 : 8)")
+
 template <hr_type TYPE> struct tile {
     uint32_t r[format_of(TYPE).registers];
-    uint32_t quad_word; /* Q6_K: the d of both rows, which a quad shares */
+    uint32_t tail;
 };
 
 /* Calls `function` with an empty tile of the type, from which a template learns the type. */
-template <typename Function> DEVICE void with_type(hr_type type, Function function)
+template <type_set SET, typename Function> DEVICE void with_type(hr_type type, Function function)
 {
 #define CALL(name, ...)         \
     case name:                  \
         function(tile<name>()); \
         break;
-    switch (type) {
-        EACH_TYPE(CALL)
+    if constexpr (SET != RARE_TYPES) {
+        switch (type) {
+            EACH_COMMON_TYPE(CALL)
+        }
+    }
+    if constexpr (SET != COMMON_TYPES) {
+        switch (type) {
+            EACH_RARE_TYPE(CALL)
+        }
     }
 #undef CALL
 }
 
 BOTH constexpr int tile_bytes(hr_type type)
 {
-    return format_of(type).registers * 128 + (type == HR_Q6_K ? 32 : 0);
-}
-
-/* The first register of the high bits, and of the scales. */
-BOTH constexpr int high_register(tile_format f)
-{
-    return f.words * (f.bits == 8 ? 4 : 2);
-}
-
-BOTH constexpr int scale_register(tile_format f)
-{
-    return f.words * f.bits / 2;
+    return format_of(type).registers * 128 + format_of(type).tail;
 }
 
 /* Where a lane's register lies in a tile: in planes of 16 bytes for each lane, then one of 8 and one of 4. */
@@ -89,27 +132,38 @@ template <hr_type TYPE> DEVICE const uint8_t *tile_at(const hr_cuda_matrix &matr
     return matrix.data + ((size_t)row_tile * matrix.tiles + across) * tile_bytes(TYPE);
 }
 
-/* Weights are read once, so they pass the first cache by and leave it to the activations. */
 template <hr_type TYPE> DEVICE void load_tile(tile<TYPE> &t, const uint8_t *from)
 {
-#define LOAD "ld.global.nc.L1::no_allocate"
     constexpr int count = format_of(TYPE).registers;
     UNROLL
     for (int i = 0; i + 4 <= count; i += 4)
-        asm volatile(LOAD ".v4.u32 {%0,%1,%2,%3}, [%4];"
-                     : "=r"(t.r[i]), "=r"(t.r[i + 1]), "=r"(t.r[i + 2]), "=r"(t.r[i + 3])
-                     : "l"(from + register_offset(count, i, lane_id())));
+        load_once<16>(t.r + i, from + register_offset(count, i, lane_id()));
     if constexpr (count % 4 >= 2)
-        asm volatile(LOAD ".v2.u32 {%0,%1}, [%2];"
-                     : "=r"(t.r[count / 4 * 4]), "=r"(t.r[count / 4 * 4 + 1])
-                     : "l"(from + register_offset(count, count / 4 * 4, lane_id())));
+        load_once<8>(t.r + count / 4 * 4, from + register_offset(count, count / 4 * 4, lane_id()));
     if constexpr (count % 2 == 1)
-        asm volatile(LOAD ".u32 %0, [%1];"
-                     : "=r"(t.r[count - 1])
-                     : "l"(from + register_offset(count, count - 1, lane_id())));
-    if constexpr (TYPE == HR_Q6_K)
-        asm volatile(LOAD ".u32 %0, [%1];" : "=r"(t.quad_word) : "l"(from + count * 128 + quad_id() * 4));
-#undef LOAD
+        load_once<4>(t.r + count - 1, from + register_offset(count, count - 1, lane_id()));
+    if constexpr (format_of(TYPE).tail == QUAD_TAIL)
+        load_once<4>(&t.tail, from + count * 128 + quad_id() * 4);
+    if constexpr (format_of(TYPE).tail == LANE_TAIL)
+        load_once<2>(&t.tail, from + count * 128 + lane_id() * 2);
+}
+
+template <hr_type TYPE> DEVICE void store_tile(const tile<TYPE> &t, uint8_t *to)
+{
+    constexpr int count = format_of(TYPE).registers;
+    UNROLL
+    for (int i = 0; i < count; i++)
+        *(uint32_t *)(to + register_offset(count, i, lane_id())) = t.r[i];
+    if (format_of(TYPE).tail == QUAD_TAIL && quad_lane() == 0)
+        *(uint32_t *)(to + count * 128 + quad_id() * 4) = t.tail;
+    if (format_of(TYPE).tail == LANE_TAIL)
+        *(uint16_t *)(to + count * 128 + lane_id() * 2) = (uint16_t)t.tail;
+}
+
+/* The first of this lane's 8 columns in word `word` of a row of tiles. */
+DEVICE int word_column(int word)
+{
+    return word / 4 * HR_STEP_COLUMNS + quad_lane() * 32 + word % 4 * 8;
 }
 
 /* Below, `side` is 0 for row g and 1 for row g + 8, and a lane's blocks are numbered 2 * step + side. The codes of
@@ -119,157 +173,41 @@ struct bit_place {
     int index, bit; /* a register, and the lowest bit in each of its bytes */
 };
 
+BOTH constexpr int low_bits(tile_format f)
+{
+    return f.bits == 8 ? 8 : f.bits >= 4 ? 4 : 2;
+}
+
 BOTH constexpr bit_place low_place(tile_format f, int word, int side, int quartet)
 {
-    if (f.bits == 8)
+    if (low_bits(f) == 8)
         return {side * 8 + word * 2 + quartet, 0};
+    if (low_bits(f) == 2)
+        return {word, side * 4 + quartet * 2};
     return {(word / 4 * 2 + side) * 4 + word % 4, quartet * 4};
 }
 
 BOTH constexpr bit_place high_place(tile_format f, int word, int side, int quartet)
 {
-    const int bit = ((word / 4 * 2 + side) * 8 + word % 4 * 2 + quartet) * (f.bits - 4);
-    return {high_register(f) + bit / 8, bit % 8};
+    const int bit = ((word / 4 * 2 + side) * 8 + word % 4 * 2 + quartet) * (f.bits - low_bits(f));
+    return {f.words * low_bits(f) / 2 + bit / 8, bit % 8};
 }
 
-template <hr_type TYPE> DEVICE uint32_t quartet_codes(const tile<TYPE> &t, int word, int side, int quartet)
+BOTH constexpr int scale_register(tile_format f)
 {
-    constexpr tile_format f = format_of(TYPE);
-    const bit_place low = low_place(f, word, side, quartet);
-    if constexpr (f.bits == 8)
-        return t.r[low.index];
-    const uint32_t codes = t.r[low.index] >> low.bit & 0x0f0f0f0f;
-    if constexpr (f.bits == 4)
-        return codes;
-    const bit_place high = high_place(f, word, side, quartet);
-    const uint32_t moved = high.bit > 4 ? t.r[high.index] >> (high.bit - 4) : t.r[high.index] << (4 - high.bit);
-    return codes | moved & (f.bits == 5 ? 0x10101010 : 0x30303030);
+    return f.words * f.bits / 2;
 }
 
-/* A weight is code * x + y.
- *
- * A type with blocks of 32 has one register of two d. Q6_K has a signed byte for each 16 columns. Q4_K and Q5_K have
- * one register with a byte for each block (its scale, then the top 2 bits of its minimum), and another with the low 4
- * bits of the minimums, under this lane's one of the quad's d, dmin, d and dmin. */
-template <hr_type TYPE> DEVICE float2 code_factors(const tile<TYPE> &t, int word, int side, float x_lift, float y_lift)
+/* For Q2_K, Q3_K, Q6_K and IQ4_XS: which byte of the scales serves a word. */
+BOTH constexpr int scale_byte(tile_format f, int word, int side)
 {
-    constexpr tile_format f = format_of(TYPE);
-    const uint32_t *scales = t.r + scale_register(f);
-    const int block = word / 4 * 2 + side;
-    if constexpr (f.offset == 0) {
-        const uint32_t byte = scales[0] >> 8 * block;
-        const float d = f16_value(__shfl_sync(ALL_LANES, scales[1], 2 * side, 4) >> 16);
-        const float dmin = f16_value(__shfl_sync(ALL_LANES, scales[1], 2 * side + 1, 4) >> 16);
-        return {d * x_lift * (float)(byte & 63),
-                dmin * -y_lift * (float)(scales[1] >> 4 * block & 15 | byte >> 2 & 48)};
-    } else if constexpr (TYPE == HR_Q6_K) {
-        const float d = f16_value(t.quad_word >> 16 * side);
-        const float scale = (float)(int8_t)(scales[block / 2] >> 8 * (side * 2 + word % 4 / 2));
-        return {d * x_lift * scale, d * (-f.offset * y_lift) * scale};
-    } else {
-        const float d = f16_value(scales[0] >> 16 * side);
-        return {d * x_lift, d * (-f.offset * y_lift)};
-    }
+    return ((word / 4 * 2 + side) * 4 + word % 4) / f.span;
 }
 
-/* The 8 weights of a word, as the plain decoders give them. */
-template <hr_type TYPE> DEVICE void decode_exact(const tile<TYPE> &t, int word, int side, float (&weights)[8])
-{
-    if constexpr (format_of(TYPE).bits != 0) {
-        const float2 factors = code_factors(t, word, side, 1, 1);
-        UNROLL
-        for (int i = 0; i < 8; i++) {
-            const uint32_t code = quartet_codes(t, word, side, i / 2 % 2) >> 8 * (i / 4 + i % 2 * 2) & 0xff;
-            weights[i] = fmaf((float)code, factors.x, factors.y);
-        }
-    } else {
-        UNROLL
-        for (int i = 0; i < 8; i++) {
-            const uint32_t bits = TYPE == HR_F32 ? t.r[side * 8 + i] : t.r[(word * 2 + side) * 4 + i / 2] >> i % 2 * 16;
-            weights[i] = TYPE == HR_F16 ? f16_value(bits) : __uint_as_float(TYPE == HR_F32 ? bits : bits << 16);
-        }
-    }
-}
-
-/* The largest scale of any type, times 2^104, is finite. So decoded codes are their weights times 2^-29. */
+/* The largest scale of these types, times 2^104, is finite. So at HR_FAST they decode to their weights times 2^-29. */
 BOTH constexpr float decoded_scale(hr_type type)
 {
-    return format_of(type).bits != 0 ? 0x1p-29F : 1;
-}
-
-DEVICE uint32_t fma_pair(uint32_t a, uint32_t b, uint32_t c)
-{
-    uint32_t result;
-    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
-    return result;
-}
-
-/* The factors of the two blocks that are being decoded, as pairs of bf16. */
-template <hr_type TYPE> struct pair_factors {
-    uint32_t x[2], y[2];
-
-    /* Call for each word in turn. */
-    __device__ __forceinline__ void update(const tile<TYPE> &t, int word)
-    {
-        if constexpr (format_of(TYPE).bits != 0) {
-            if (word % (TYPE == HR_Q6_K ? 2 : 4) != 0)
-                return;
-            UNROLL
-            for (int side = 0; side < 2; side++) {
-                const float2 factors = code_factors(t, word, side, 0x1p104F, decoded_scale(TYPE));
-                x[side] = two_bf16(factors.x, factors.x);
-                y[side] = two_bf16(factors.y, factors.y);
-            }
-        }
-    }
-};
-
-template <hr_type TYPE>
-DEVICE void decode_pairs(const tile<TYPE> &t, const pair_factors<TYPE> &factors, int word, int side,
-                         uint32_t (&pairs)[4])
-{
-    constexpr tile_format f = format_of(TYPE);
-    if constexpr (TYPE == HR_BF16) {
-        UNROLL
-        for (int p = 0; p < 4; p++)
-            pairs[p] = t.r[(word * 2 + side) * 4 + p];
-    } else if constexpr (f.bits == 0) {
-        float weights[8];
-        decode_exact(t, word, side, weights);
-        UNROLL
-        for (int p = 0; p < 4; p++)
-            pairs[p] = two_bf16(weights[2 * p], weights[2 * p + 1]);
-    } else if constexpr (f.bits == 4) { /* an upper nibble stays where it is, and takes a sixteenth of the scale */
-        const uint32_t codes = t.r[low_place(f, word, side, 0).index];
-        const uint32_t sixteenth = fma_pair(factors.x[side], 0x3d803d80, 0x80008000);
-        UNROLL
-        for (int p = 0; p < 4; p++)
-            pairs[p] = fma_pair(codes >> p / 2 * 8 & 0x000f000fU << p % 2 * 4, p % 2 ? sixteenth : factors.x[side],
-                                factors.y[side]);
-    } else {
-        UNROLL
-        for (int p = 0; p < 4; p++)
-            pairs[p] = fma_pair(__byte_perm(quartet_codes(t, word, side, p % 2), 0, p / 2 ? 0x4341 : 0x4240),
-                                factors.x[side], factors.y[side]);
-    }
-}
-
-/* The weight operands of a word's two mma, which take the two halves of a lane's 8 activations. */
-template <hr_type TYPE>
-DEVICE void decode_fast(const tile<TYPE> &t, pair_factors<TYPE> &factors, int word, uint4 (&a)[2])
-{
-    uint32_t upper[4], lower[4];
-    factors.update(t, word);
-    decode_pairs(t, factors, word, 0, upper);
-    decode_pairs(t, factors, word, 1, lower);
-    a[0] = {upper[0], lower[0], upper[1], lower[1]};
-    a[1] = {upper[2], lower[2], upper[3], lower[3]};
-}
-
-/* The first of this lane's 8 columns in word `word` of a row of tiles. */
-DEVICE int word_column(int word)
-{
-    return word / 4 * HR_STEP_COLUMNS + quad_lane() * 32 + word % 4 * 8;
+    return format_of(type).coding == FLOATS || format_of(type).coding == MINIFLOATS ? 1 : 0x1p-29F;
 }
 
 #endif
