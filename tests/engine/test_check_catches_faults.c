@@ -22,6 +22,14 @@ typedef struct fault {
 } fault;
 
 static const hr_backend *const sound = &hr_reference_backend;
+static hr_arena plans;
+
+static void *duplicate(const void *data, size_t bytes)
+{
+    void *copy = hr_arena_alloc(&plans, bytes + 1, 1);
+    assert_non_null(copy);
+    return bytes > 0 ? memcpy(copy, data, bytes) : copy;
+}
 
 static float *floats(const hr_buffer *buffer)
 {
@@ -261,6 +269,151 @@ static void leaves_logits_uncapped(hr_plan *plan, hr_op *op)
         op->head.soft_cap = 0;
 }
 
+static void ignores_token_types(hr_plan *plan, hr_op *op)
+{
+    (void)plan;
+    if (op->kind == HR_OP_EMBED)
+        op->embed.has_types = false;
+}
+
+static void never_scales_a_pair(hr_plan *plan, hr_op *op)
+{
+    (void)plan;
+    if (op->kind == HR_OP_NORM_PAIR)
+        op->norm_pair.scale = 0;
+}
+
+static void takes_tanh_for_erf(hr_plan *plan, hr_op *op)
+{
+    (void)plan;
+    if (op->kind == HR_OP_MATMUL && op->matmul.activation == HR_GELU_ERF)
+        op->matmul.activation = HR_GELU_TANH;
+}
+
+static void starts_a_factor_at_0(hr_plan *plan, hr_op *op)
+{
+    (void)plan;
+    if (op->kind == HR_OP_MATMUL)
+        op->matmul.factor.column = 0;
+}
+
+static void forgets_the_up_addend(hr_plan *plan, hr_op *op)
+{
+    (void)plan;
+    if (op->kind == HR_OP_GATED_MATMUL)
+        op->gated_matmul.up.addend.given = false;
+}
+
+static void never_norms_values(hr_plan *plan, hr_op *op)
+{
+    (void)plan;
+    if (op->kind == HR_OP_QKV)
+        op->qkv.norms_values = false;
+}
+
+static void never_scales_a_rotation(hr_plan *plan, hr_op *op)
+{
+    if (op->kind == HR_OP_QKV && op->qkv.rotation != HR_NONE)
+        plan->rotations[op->qkv.rotation].scale = 0;
+}
+
+static void leaves_scores_uncapped(hr_plan *plan, hr_op *op)
+{
+    (void)plan;
+    if (op->kind == HR_OP_ATTENTION)
+        op->attention.soft_cap = 0;
+}
+
+static void loses_sinks_with_no_window(hr_plan *plan, hr_op *op)
+{
+    if (op->kind == HR_OP_ATTENTION && plan->windows[0] == 0)
+        op->attention.has_sinks = false;
+}
+
+static void never_looks_ahead(hr_plan *plan, hr_op *op)
+{
+    if (op->kind == HR_OP_ATTENTION && plan->caches[0].kv_heads == 2)
+        op->attention.bidirectional = false;
+}
+
+static void always_normalises_shares(hr_plan *plan, hr_op *op)
+{
+    (void)plan;
+    if (op->kind == HR_OP_EXPERTS)
+        op->experts.unnormalised = false;
+}
+
+static void forgets_the_down_bias(hr_plan *plan, hr_op *op)
+{
+    (void)plan;
+    if (op->kind == HR_OP_EXPERTS)
+        op->experts.down.bias = HR_NONE;
+}
+
+static void uses_8_experts_at_most(hr_plan *plan, hr_op *op)
+{
+    (void)plan;
+    if (op->kind == HR_OP_EXPERTS)
+        op->experts.used = hr_min(op->experts.used, 8);
+}
+
+static void never_tiles_heads(hr_plan *plan, hr_op *op)
+{
+    if (op->kind == HR_OP_DELTA)
+        plan->states[op->delta.state].tiled = false;
+}
+
+/* The scores' table is the embedding just before the experts. */
+static float *own_scores(hr_plan *plan, const hr_op *op)
+{
+    hr_matrix *table = &plan->matrices[op[-1].embed.table];
+    float *scores = duplicate(table->data, hr_matrix_bytes(table));
+    table->data = (const uint8_t *)scores;
+    return scores;
+}
+
+static void gives_ties_to_a_later_expert(hr_plan *plan, hr_op *op)
+{
+    if (op->kind != HR_OP_EXPERTS)
+        return;
+    float *scores = own_scores(plan, op);
+    const size_t count = plan->slot_widths[op->experts.scores];
+    for (size_t token = 0; token < plan->vocabulary; token++)
+        scores[token * count + count - 1] = nextafterf(scores[token * count + count - 1], 1000);
+}
+
+static void passes_over_a_nan_score(hr_plan *plan, hr_op *op)
+{
+    if (op->kind != HR_OP_EXPERTS)
+        return;
+    float *scores = own_scores(plan, op);
+    for (size_t i = 0; i < plan->vocabulary * plan->slot_widths[op->experts.scores]; i++)
+        scores[i] = isnan(scores[i]) ? -100 : scores[i];
+}
+
+/* As a device does that starts on the next step, though the page that this writes is still needed. */
+static hr_status spoils_a_kept_state(hr_program *program, hr_step *step)
+{
+    const hr_status status = sound->program_step(program, step, NULL);
+    for (const hr_run *run = step->runs; run < step->runs + step->run_count; run++)
+        assert_int_equal(sound->program_copy_page(program, HR_STATE_GROUP, run->state_from, run->state_to, NULL),
+                         HR_OK);
+    return status;
+}
+
+static hr_status takes_its_own_choice(hr_program *program, hr_step *step)
+{
+    static int32_t expected[HR_CHECK_SEQUENCES];
+    static size_t expected_count;
+    if (step->continues && step->token_count == expected_count)
+        step->tokens = expected;
+    const hr_status status = sound->program_step(program, step, NULL);
+    expected_count = step->continues && step->token_count == step->run_count ? step->run_count : 0;
+    for (size_t i = 0; i < expected_count; i++)
+        expected[i] = step->best[i] != HR_NO_INDEX ? step->best[i] : HR_CHECK_NAN_TOKEN;
+    return status;
+}
+
 static hr_status uses_one_page_table(hr_program *program, hr_step *step)
 {
     hr_run runs[HR_CHECK_SEQUENCES];
@@ -327,6 +480,24 @@ static const fault faults[] = {
     FAULT(misread, sees_one_key_too_many,           "plan: atten",  "window 17"),
     FAULT(misread, selects_one_slot,                "plan: whole",  "in ragged steps"),
     FAULT(misread, leaves_logits_uncapped,          "plan: head",   "cap 2"),
+    FAULT(misread, ignores_token_types,             "plan: embed",  "with token types"),
+    FAULT(misread, never_scales_a_pair,             "plan: norms",  "scaled norm pair"),
+    FAULT(misread, takes_tanh_for_erf,              "plan: epil",   "GELU with erf"),
+    FAULT(misread, starts_a_factor_at_0,            "plan: epil",   "a factor for each value"),
+    FAULT(misread, forgets_the_up_addend,           "plan: epil",   "addends"),
+    FAULT(misread, never_norms_values,              "plan: QKV",    "normed values"),
+    FAULT(misread, never_scales_a_rotation,         "plan: QKV",    ", scaled"),
+    FAULT(misread, leaves_scores_uncapped,          "plan: atten",  "capped"),
+    FAULT(misread, loses_sinks_with_no_window,      "plan: atten",  "sinks, 400 tokens"),
+    FAULT(misread, never_looks_ahead,               "plan: whole",  "an encoder"),
+    FAULT(misread, always_normalises_shares,        "plan: exper",  "unnormalised"),
+    FAULT(misread, forgets_the_down_bias,           "plan: exper",  "biases"),
+    FAULT(misread, uses_8_experts_at_most,          "plan: exper",  "10 of 200"),
+    FAULT(misread, never_tiles_heads,               "plan: delta",  "tiled"),
+    FAULT(misread, gives_ties_to_a_later_expert,    "plan: exper",  "2 of 3"),
+    FAULT(misread, passes_over_a_nan_score,         "plan: exper",  "nan"),
+    FAULT(step,    spoils_a_kept_state,             "plan: delta",  "in ragged steps"),
+    FAULT(step,    takes_its_own_choice,            "plan: delta",  "in decoding steps"),
     FAULT(product, never_skips,                     "head argmax and unembed F16",  "skipped id"),
     FAULT(product, ignores_the_slot,                "head argmax and unembed Q8_0", "belongs to no token"),
     FAULT(product, never_caps,                      "head argmax and unembed Q4_K", "with a cap"),
@@ -336,7 +507,6 @@ static const fault faults[] = {
 /* clang-format on */
 
 static const fault *current;
-static hr_arena plans;
 
 static hr_status norm_pair(hr_device *device, const hr_norm_pair_args *args, hr_error *error)
 {
@@ -362,19 +532,14 @@ static hr_status program_step(hr_program *program, const hr_step *step, hr_error
     return current->step ? current->step(program, &copy) : sound->program_step(program, step, error);
 }
 
-static void *duplicate(const void *data, size_t bytes)
-{
-    void *copy = hr_arena_alloc(&plans, bytes + 1, 1);
-    assert_non_null(copy);
-    return bytes > 0 ? memcpy(copy, data, bytes) : copy;
-}
-
 static hr_status program_create(hr_device *device, const hr_plan *plan, const hr_program_options *options,
                                 hr_program **program, hr_error *error)
 {
     hr_plan *copy = duplicate(plan, sizeof *plan);
     copy->ops = duplicate(plan->ops, plan->op_count * sizeof *plan->ops);
     copy->rotations = duplicate(plan->rotations, plan->rotation_count * sizeof *plan->rotations);
+    copy->states = duplicate(plan->states, plan->state_count * sizeof *plan->states);
+    copy->matrices = duplicate(plan->matrices, plan->matrix_count * sizeof *plan->matrices);
     for (size_t i = 0; current->misread && i < copy->op_count; i++)
         current->misread(copy, &copy->ops[i]);
     return sound->program_create(device, copy, options, program, error);

@@ -1,6 +1,5 @@
 /* A plan is refused if a back end that trusted it would go out of bounds or read what nothing wrote. */
-#include "plan/plan.h"
-#include "support/testing.h"
+#include "refusing.h"
 
 enum { WIDTH = 8, KV_WIDTH = 4, WIDE = 12, VOCABULARY = 20, CONTEXT = 16 };
 enum { X, NORMED, QUERIES, MIXED, BRANCH, GATED };                                             /* slots */
@@ -46,15 +45,6 @@ static hr_plan sound_plan(void)
     hr_plan_head(&plan, (hr_head_op){X, TABLE});
     return plan;
 }
-
-#define assert_change_fails(change, status, part)                      \
-    do {                                                               \
-        hr_plan plan = sound_plan();                                   \
-        (change);                                                      \
-        assert_fails(hr_plan_finish(&plan, &error), (status), (part)); \
-        hr_plan_free(&plan);                                           \
-    } while (0)
-#define assert_refused(change, part) assert_change_fails(change, HR_ERROR_FORMAT, part)
 
 static void a_sound_plan_is_accepted(void **state)
 {
