@@ -30,6 +30,18 @@ static uint64_t weight_bytes(const hr_plan *plan)
     return bytes;
 }
 
+/* Of the experts that a token does not choose. */
+static uint64_t idle_bytes(const hr_plan *plan, const hr_experts_op *op)
+{
+    const hr_expert_weights *kinds[] = {&op->gate, &op->up, &op->down};
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < HR_COUNT(kinds); i++) {
+        const hr_matrix *matrix = &plan->matrices[kinds[i]->first];
+        bytes += hr_matrix_bytes(matrix) + (kinds[i]->bias != HR_NONE ? matrix->rows * sizeof(float) : 0);
+    }
+    return bytes * (plan->slot_widths[op->scores] - op->used);
+}
+
 static uint64_t bytes_per_token(const hr_plan *plan)
 {
     uint64_t bytes = vector_bytes(plan);
@@ -38,6 +50,9 @@ static uint64_t bytes_per_token(const hr_plan *plan)
         bytes += hr_plan_multiplies(plan, (hr_matrix_id)i) ? hr_matrix_bytes(matrix)
                                                            : hr_row_bytes(matrix->type, matrix->columns);
     }
+    for (size_t i = 0; i < plan->op_count; i++)
+        if (plan->ops[i].kind == HR_OP_EXPERTS)
+            bytes -= idle_bytes(plan, &plan->ops[i].experts);
     return bytes;
 }
 

@@ -8,14 +8,27 @@
 extern const hr_family hr_llama;
 extern const hr_family hr_gemma3;
 extern const hr_family hr_gpt2;
+extern const hr_family hr_qwen2, hr_qwen2_moe, hr_qwen2_vl, hr_qwen3, hr_qwen3_moe, hr_qwen3_vl, hr_qwen3_vl_moe;
 extern const hr_family hr_qwen35, hr_qwen35_moe, hr_qwen3_next;
+extern const hr_family hr_gpt_oss;
+extern const hr_family hr_phi3;
 
 static const hr_family *const families[] = {
-    &hr_llama,                  /* and SmolLM, Mistral and Mixtral */
-    &hr_gemma3,                 /* with or without its image encoder */
-    &hr_gpt2,       &hr_qwen35, /* and later */
-    &hr_qwen35_moe,             /* with experts */
-    &hr_qwen3_next,             /* their forerunner */
+    &hr_llama,        /* and SmolLM, Mistral and Mixtral */
+    &hr_gemma3,       /* with or without its image encoder */
+    &hr_gpt2,         /* and DistilGPT2 */
+    &hr_qwen2,        /* and 1.5 and 2.5 */
+    &hr_qwen2_moe,    /* with a shared expert */
+    &hr_qwen2_vl,     /* and 2.5, without the image encoder */
+    &hr_qwen3,        /* dense */
+    &hr_qwen3_moe,    /* with experts */
+    &hr_qwen3_vl,     /* without the image encoder */
+    &hr_qwen3_vl_moe, /* likewise */
+    &hr_qwen35,       /* and later */
+    &hr_qwen35_moe,   /* with experts */
+    &hr_qwen3_next,   /* their forerunner */
+    &hr_gpt_oss,      /* MXFP4 or not */
+    &hr_phi3,         /* and 3.5, 4 and 4 mini */
 };
 
 bool hr_family_skips(const hr_model_shape *shape, const char *name)

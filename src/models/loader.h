@@ -25,7 +25,8 @@ typedef struct hr_family {
     /* A tensor that the family does not load is an error, unless its name holds one of these. */
     const char *ignored[8];
     void (*build)(hr_loader *loader);
-    bool has_experts; /* otherwise a model that names some is refused */
+    bool has_experts;    /* otherwise a model that names some is refused */
+    const void *variant; /* for a `build` that several architectures share */
 } hr_family;
 
 struct hr_loader {

@@ -34,6 +34,8 @@ typedef struct hr_windows {
 /* Unless the model lists its layers' types, every `default_period`th layer sees the whole context, or none does if
  * that is 0. */
 hr_windows hr_load_windows(hr_loader *loader, size_t default_size, size_t default_period);
+/* The same for a config whose default, `usual`, need have no period. */
+hr_windows hr_load_irregular_windows(hr_loader *loader, const hr_windows *usual);
 
 /* rope.c */
 

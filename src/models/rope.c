@@ -275,7 +275,9 @@ static void scale_from_gguf(hr_loader *loader, const hr_rope *rope, const rope_c
         const char *name = hr_gguf_setting(loader, "rope.scaling.factor") ? "rope.scaling.factor" : "rope.scale_linear";
         const double factor = hr_load_number(loader, (hr_key){.gguf = name}, 0);
         f->scale = hr_load_number(loader, (hr_key){.gguf = scale_key}, 1);
-        if (is(&type, "longrope") || (rope->has_long_factors && hr_source_tensor(loader->source, long_name)))
+        const bool has_long =
+            hr_source_tensor(loader->source, long_name) || hr_source_tensor(loader->source, short_name);
+        if (is(&type, "longrope") || (rope->has_long_factors && has_long))
             scale_long(loader, rope, config, f);
         else if (is(&type, "yarn"))
             scale_yarn(loader, rope, config, f);

@@ -117,7 +117,7 @@ static void export_windows(hr_loader *loader, const hr_windows *windows, size_t 
                           layers);
 }
 
-hr_windows hr_load_windows(hr_loader *loader, size_t default_size, size_t default_period)
+static hr_windows load_windows(hr_loader *loader, size_t default_size, size_t default_period, const bool *usual)
 {
     /* The GGUF names are held back from a folder, since the pattern decides what is exported. */
     const hr_key size_key = {loader->is_gguf ? "attention.sliding_window" : NULL, "sliding_window"};
@@ -135,6 +135,8 @@ hr_windows hr_load_windows(hr_loader *loader, size_t default_size, size_t defaul
         hr_read_layer_types(loader, types, "sliding_attention", windows.sliding);
     } else if (pattern && pattern->is_array) {
         hr_read_layer_flags(loader, pattern_key, windows.sliding);
+    } else if (usual) {
+        memcpy(windows.sliding, usual, sizeof windows.sliding);
     } else {
         const size_t period = hr_load_count(loader, period_key, (int64_t)default_period, INT32_MAX);
         for (size_t i = 0; i < loader->shape->layers; i++)
@@ -143,4 +145,14 @@ hr_windows hr_load_windows(hr_loader *loader, size_t default_size, size_t defaul
     if (loader->metadata)
         export_windows(loader, &windows, default_period);
     return windows;
+}
+
+hr_windows hr_load_windows(hr_loader *loader, size_t default_size, size_t default_period)
+{
+    return load_windows(loader, default_size, default_period, NULL);
+}
+
+hr_windows hr_load_irregular_windows(hr_loader *loader, const hr_windows *usual)
+{
+    return load_windows(loader, usual->size, 0, usual->sliding);
 }
