@@ -258,6 +258,9 @@ hr_status hr_type_encode(hr_type type, const float *values, size_t columns, void
 {
     const hr_type_info *info = NULL;
     HR_TRY(find_type(type, &info, error));
+    if (!info->encode)
+        return hr_fail(error, HR_ERROR_UNSUPPORTED,
+                       "hr_type_encode: headrace reads %s but cannot write it: use Q2_K, Q3_K or IQ4_XS", info->name);
     if (columns == 0)
         return HR_OK;
     if (!values || !row)

@@ -8,7 +8,7 @@ enum {
     HR_SMALL_BLOCK = 32, /* values in a block of Q4_0, Q5_0 or Q8_0, and in a group of Q4_K or Q5_K */
     HR_K_BLOCK = 256,
     HR_K_GROUPS = HR_K_BLOCK / HR_SMALL_BLOCK,
-    HR_Q6_K_GROUP = 16,
+    HR_Q6_K_GROUP = 16, /* of Q2_K and Q3_K too */
     HR_Q6_K_GROUPS = HR_K_BLOCK / HR_Q6_K_GROUP,
 };
 
@@ -25,6 +25,13 @@ static inline hr_stored_f16 hr_f16_store(float value)
 {
     const uint16_t bits = hr_float_to_f16(value);
     return (hr_stored_f16){(uint8_t)bits, (uint8_t)(bits >> 8)};
+}
+
+/* Up to 9 bits that start at bit `first` of some bytes, and lie in two of them at most. */
+static inline uint32_t hr_bit_field(const uint8_t *bytes, size_t first, size_t count)
+{
+    const uint32_t both = bytes[first / 8] | (uint32_t)bytes[(first + count - 1) / 8] << 8;
+    return both >> first % 8 & ((1U << count) - 1);
 }
 
 /* value = step * (code - 8). Byte i holds code i in its low half and code i + 16 in its high half. */
@@ -114,6 +121,11 @@ typedef struct hr_iq4_xs_block {
     uint8_t top_steps[2], low_steps[4], nibbles[128];
 } hr_iq4_xs_block;
 
+static inline int hr_iq4_xs_step(const hr_iq4_xs_block *block, size_t g)
+{
+    return (int)(hr_bit_field(block->low_steps, 4 * g, 4) | hr_bit_field(block->top_steps, 2 * g, 2) << 4) - 32;
+}
+
 /* value = 2^(exponent - 128) * HR_MXFP4_LEVELS[code], with the codes of Q4_0. The levels are E2M1 values, doubled. */
 #define HR_MXFP4_LEVELS 0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12
 typedef struct hr_mxfp4_block {
@@ -131,6 +143,8 @@ HR_PORTABLE float hr_mxfp4_step(uint32_t exponent)
 typedef struct hr_fp8_block {
     uint8_t codes[32], scale[4];
 } hr_fp8_block;
+
+#define HR_E4M3_LARGEST 448.0F
 
 HR_PORTABLE float hr_e4m3_to_float(uint32_t code)
 {
@@ -193,12 +207,21 @@ typedef struct hr_iq1_m_block {
     uint8_t points[32], rest[16], steps[8];
 } hr_iq1_m_block;
 
+static inline hr_stored_f16 hr_iq1_m_unit(const hr_iq1_m_block *block)
+{
+    const uint8_t *steps = block->steps;
+    return (hr_stored_f16){(uint8_t)(steps[1] >> 4 | (steps[3] & 0xf0)), (uint8_t)(steps[5] >> 4 | (steps[7] & 0xf0))};
+}
+
 typedef void hr_block_decoder(const void *blocks, float *values, size_t block_count);
 typedef void hr_block_encoder(const float *values, void *blocks, size_t block_count);
 
 hr_block_decoder hr_decode_f32, hr_decode_f16, hr_decode_bf16, hr_decode_q4_0, hr_decode_q5_0, hr_decode_q8_0,
-    hr_decode_q4_k, hr_decode_q5_k, hr_decode_q6_k;
+    hr_decode_q4_k, hr_decode_q5_k, hr_decode_q6_k, hr_decode_q4_1, hr_decode_q5_1, hr_decode_q2_k, hr_decode_q3_k,
+    hr_decode_iq4_nl, hr_decode_iq4_xs, hr_decode_mxfp4, hr_decode_fp8, hr_decode_iq1_s, hr_decode_iq1_m,
+    hr_decode_iq2_xxs, hr_decode_iq2_xs, hr_decode_iq2_s, hr_decode_iq3_xxs, hr_decode_iq3_s;
 hr_block_encoder hr_encode_f32, hr_encode_f16, hr_encode_bf16, hr_encode_q4_0, hr_encode_q5_0, hr_encode_q8_0,
-    hr_encode_q4_k, hr_encode_q5_k, hr_encode_q6_k;
+    hr_encode_q4_k, hr_encode_q5_k, hr_encode_q6_k, hr_encode_q4_1, hr_encode_q5_1, hr_encode_q2_k, hr_encode_q3_k,
+    hr_encode_iq4_nl, hr_encode_iq4_xs, hr_encode_mxfp4, hr_encode_fp8;
 
 #endif

@@ -5,15 +5,9 @@
  * the block can store, measure the true error of each, four at a time, and keep the best. */
 #include "formats/fit.h"
 
-#include <math.h>
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
+#include "formats/fit_lanes.h"
 
-enum { LANES = 4, MAX_GRIDS = 64 };
-typedef float lanes __attribute__((vector_size(LANES * sizeof(float))));
-
-#define LARGEST_F16 65504.0F
+enum { MAX_GRIDS = 64 };
 
 typedef struct code_range {
     float lowest, highest;
@@ -24,43 +18,10 @@ typedef struct grids {
     float step[MAX_GRIDS], depth[MAX_GRIDS];
 } grids;
 
-/* NaN becomes `lowest`. */
-static inline float clamp(float value, float lowest, float highest)
-{
-    value = value > lowest ? value : lowest;
-    return value < highest ? value : highest;
-}
-
-/* Floats near this constant are whole numbers, so the addition rounds. */
-#define ROUNDED(value) (((value) + 0x1.8p23F) - 0x1.8p23F)
-
-static inline lanes clamp_lanes(lanes values, float lowest, float highest)
-{
-#ifdef __SSE2__
-    return _mm_min_ps(_mm_max_ps(values, _mm_set1_ps(lowest)), _mm_set1_ps(highest));
-#else
-    for (size_t lane = 0; lane < LANES; lane++)
-        values[lane] = clamp(values[lane], lowest, highest);
-    return values;
-#endif
-}
-
 static inline lanes nearest_codes(lanes places, code_range range)
 {
     return ROUNDED(clamp_lanes(places, range.lowest, range.highest));
 }
-
-static inline lanes load(const float *values)
-{
-    lanes loaded;
-    memcpy(&loaded, values, sizeof loaded);
-    return loaded;
-}
-
-typedef struct choice {
-    size_t grid;
-    float error; /* the sum of squares */
-} choice;
 
 /* The first of the grids with the least error. `grid_count` is a multiple of LANES. A step of zero needs no care:
  * whatever code the division leads to, its point is the same. */
@@ -81,10 +42,7 @@ static choice best_grid(const float *values, size_t count, code_range range, con
             const lanes miss = height - step * nearest_codes(height * inverse, range);
             error += miss * miss;
         }
-        for (size_t lane = 0; lane < LANES; lane++) {
-            best.grid = error[lane] < best.error ? first + lane : best.grid;
-            best.error = error[lane] < best.error ? error[lane] : best.error;
-        }
+        keep_best(&best, first, error);
     }
     return best;
 }
@@ -97,43 +55,6 @@ static void round_to_grid(const float *values, size_t count, code_range range, f
         for (size_t lane = 0; lane < LANES; lane++)
             codes[i + lane] = (int8_t)nearest[lane];
     }
-}
-
-typedef struct extent {
-    float low, high;
-} extent;
-
-static extent extent_of(const float *values, size_t count)
-{
-    extent found = {values[0], values[0]};
-    for (size_t i = 1; i < count; i++) {
-        found.low = values[i] < found.low ? values[i] : found.low;
-        found.high = values[i] > found.high ? values[i] : found.high;
-    }
-    return found;
-}
-
-/* The value that is farthest from zero. */
-static float peak_of(extent span)
-{
-    return span.high > -span.low ? span.high : span.low;
-}
-
-/* Adding a number 2^13 times as large drops the 13 bits that f16 lacks. Its subnormals are spaced as 2^-14 is. */
-static inline lanes nearest_f16(lanes values)
-{
-    typedef uint32_t lane_bits __attribute__((vector_size(sizeof(lanes))));
-    values = clamp_lanes(values, -LARGEST_F16, LARGEST_F16);
-    const lanes power = clamp_lanes((lanes)((lane_bits)values & 0x7f800000U), 0x1p-14F, LARGEST_F16);
-    return (values + power * 0x1.8p13F) - power * 0x1.8p13F;
-}
-
-/* Units are often subnormal in f16, where rounding down would leave the widest group out of reach. */
-static float f16_at_least(float value)
-{
-    value = clamp(value, 0, LARGEST_F16);
-    const uint16_t bits = hr_float_to_f16(value);
-    return hr_f16_to_float(hr_f16_to_float(bits) < value ? bits + 1 : bits);
 }
 
 /* The nearest f16, unless that could be more than a hundredth too small. */
@@ -167,6 +88,29 @@ float hr_fit_small(const float values[HR_SMALL_BLOCK], int bits, int8_t codes[HR
     return step;
 }
 
+float hr_fit_based(const float values[HR_SMALL_BLOCK], int bits, float *base, int8_t codes[HR_SMALL_BLOCK])
+{
+    /* The first grids reach from end to end, and one of them has a point in the middle, for ternary weights. The finer
+     * ones cannot reach, and start at several places. */
+    enum { STEPS = 4, GRIDS = STEPS * LANES };
+    const code_range range = {0, (float)((1 << bits) - 1)};
+    const extent span = extent_of(values, HR_SMALL_BLOCK);
+    grids tried;
+    for (size_t row = 0; row < STEPS; row++) {
+        const lanes steps =
+            nearest_f16((span.high - span.low) / (range.highest + (float)row / 4 - (lanes){0, 0, 0, row == 0}));
+        const lanes spare = span.high - span.low - steps * range.highest;
+        const lanes shifts = row == 0 ? steps * (lanes){0, -0.1F, 0.1F, 0} : spare * (lanes){0, 0.35F, 0.65F, 1};
+        const lanes depths = -nearest_f16(span.low + shifts);
+        memcpy(tried.step + row * LANES, &steps, sizeof steps);
+        memcpy(tried.depth + row * LANES, &depths, sizeof depths);
+    }
+    const size_t best = best_grid(values, HR_SMALL_BLOCK, range, &tried, GRIDS).grid;
+    round_to_grid(values, HR_SMALL_BLOCK, range, tried.step[best], tried.depth[best], codes);
+    *base = -tried.depth[best];
+    return tried.step[best];
+}
+
 /* Weights that were quantised once, or trained to be, already lie on a grid in every group, and only a unit that
  * divides its step can keep them there. Gives the coarsest such step, or 0 for ordinary weights; `steps` gets each
  * group's. A grid starts at the low end of its group's span, or with a signed range has the peak on its negative side.
@@ -194,35 +138,30 @@ static float coarsest_lattice(const float *values, const extent *spans, size_t g
     return coarsest;
 }
 
-/* The multiple of `unit` that is nearest to `value`, in units. */
-static float in_units(float value, float unit, float lowest, float highest)
-{
-    return ROUNDED(clamp(unit != 0 ? value / unit : 0, lowest, highest));
-}
-
-float hr_fit_q6_k(const float values[HR_K_BLOCK], int8_t steps[HR_Q6_K_GROUPS], int8_t codes[HR_K_BLOCK])
+float hr_fit_signed_k(const float values[HR_K_BLOCK], int bits, int8_t steps[HR_Q6_K_GROUPS], int8_t codes[HR_K_BLOCK])
 {
     enum { GRIDS = 16 };
-    const code_range range = {-32, 31};
+    const float end = (float)(1 << (bits - 1)), most = bits == 6 ? 128 : 32; /* of the codes, and of the steps */
+    const code_range range = {-end, end - 1};
     extent spans[HR_Q6_K_GROUPS];
     float largest = 0;
     for (size_t g = 0; g < HR_Q6_K_GROUPS; g++) {
         spans[g] = extent_of(values + g * HR_Q6_K_GROUP, HR_Q6_K_GROUP);
         largest = fmaxf(largest, fabsf(peak_of(spans[g])));
     }
-    /* The largest peak can go as far in as code -29. */
+    const float innermost = bits == 6 ? 29 : 3.6F; /* the code that the largest peak can go in to */
     float lattice_steps[HR_Q6_K_GROUPS];
     const float lattice = coarsest_lattice(values, spans, HR_Q6_K_GROUPS, range, lattice_steps);
-    const float unit = lattice != 0 ? f16_near(lattice / -128) : f16_at_least(largest / (29 * 127));
+    const float unit = lattice != 0 ? f16_near(lattice / -most) : f16_at_least(largest / (innermost * (most - 1)));
     for (size_t g = 0; g < HR_Q6_K_GROUPS; g++, values += HR_Q6_K_GROUP, codes += HR_Q6_K_GROUP) {
-        /* From the step that puts the peak just past code -32, towards coarser ones. */
+        /* From the step that puts the peak just past the lowest code, towards coarser ones. */
         const float peak = peak_of(spans[g]);
         const float sign = (peak > 0) == (unit > 0) ? -1 : 1;
-        const float finest = in_units(fabsf(peak) / 32.7F, fabsf(unit), 0, 128);
+        const float finest = in_units(fabsf(peak) / (end + 0.7F), fabsf(unit), 0, most);
         float units[GRIDS];
         grids tried;
         for (size_t i = 0; i < GRIDS; i++) {
-            units[i] = clamp(sign * (finest + (float)i), -128, 127);
+            units[i] = clamp(sign * (finest + (float)i), -most, most - 1);
             tried.step[i] = unit * units[i];
             tried.depth[i] = 0;
         }
@@ -233,22 +172,30 @@ float hr_fit_q6_k(const float values[HR_K_BLOCK], int8_t steps[HR_Q6_K_GROUPS], 
     return unit;
 }
 
+typedef struct k_shape {
+    size_t groups, group_size;
+    code_range range;
+    float most; /* the largest step or depth */
+} k_shape;
+
 /* Tries the steps around the likely one. Each is tried with the depths around the one that centres the
  * grid, and with the two that put an end of the grid on an end of the group. */
-static void fit_k_group(const float *values, extent span, float likely_step, code_range range, hr_k_fit *fit,
+static void fit_k_group(const float *values, extent span, float likely_step, const k_shape *shape, hr_k_fit *fit,
                         size_t group)
 {
     enum { FINER = 4, STEPS = 8, CENTRED = 5, DEPTHS = CENTRED + 2, GRIDS = STEPS * DEPTHS };
-    const float middle = in_units(likely_step, fit->step_unit, FINER, 64 - STEPS + FINER);
+    const code_range range = shape->range;
+    const float most = shape->most;
+    const float middle = in_units(likely_step, fit->step_unit, FINER, most + 1 - STEPS + FINER);
     const float unit = fit->depth_unit;
-    const float at_low = in_units(-span.low, unit, 0, 63);
+    const float at_low = in_units(-span.low, unit, 0, most);
     uint8_t steps[GRIDS], depths[GRIDS];
     grids tried;
     for (size_t row = 0, i = 0; row < STEPS; row++) {
         const float step = middle - FINER + (float)row;
         const float under_high = fit->step_unit * step * range.highest - span.high;
-        const float at_high = in_units(under_high, unit, 0, 63);
-        const float first = in_units((under_high - span.low - (CENTRED - 1) * unit) / 2, unit, 0, 64 - CENTRED);
+        const float at_high = in_units(under_high, unit, 0, most);
+        const float first = in_units((under_high - span.low - (CENTRED - 1) * unit) / 2, unit, 0, most + 1 - CENTRED);
         for (size_t column = 0; column < DEPTHS; column++, i++) {
             const float depth = column < CENTRED ? first + (float)column : column == CENTRED ? at_low : at_high;
             steps[i] = (uint8_t)step;
@@ -257,21 +204,21 @@ static void fit_k_group(const float *values, extent span, float likely_step, cod
             tried.depth[i] = unit * depth;
         }
     }
-    const size_t best = best_grid(values, HR_SMALL_BLOCK, range, &tried, GRIDS).grid;
+    const size_t best = best_grid(values, shape->group_size, range, &tried, GRIDS).grid;
     fit->steps[group] = steps[best];
     fit->depths[group] = depths[best];
-    round_to_grid(values, HR_SMALL_BLOCK, range, tried.step[best], tried.depth[best],
-                  fit->codes + group * HR_SMALL_BLOCK);
+    round_to_grid(values, shape->group_size, range, tried.step[best], tried.depth[best],
+                  fit->codes + group * shape->group_size);
 }
 
 /* With the codes settled, the two units that fit best solve a pair of linear equations. */
-static void refit_units(const float *values, hr_k_fit *fit)
+static void refit_units(const float *values, const k_shape *shape, hr_k_fit *fit)
 {
     /* Sums of products of s (step times code), d (depth) and x (value). */
     double ss = 0, sd = 0, dd = 0, sx = 0, dx = 0;
-    for (size_t g = 0; g < HR_K_GROUPS; g++) {
+    for (size_t g = 0; g < shape->groups; g++) {
         float sum_c = 0, sum_cc = 0, sum_cx = 0, sum_x = 0;
-        for (size_t i = g * HR_SMALL_BLOCK; i < (g + 1) * HR_SMALL_BLOCK; i++) {
+        for (size_t i = g * shape->group_size; i < (g + 1) * shape->group_size; i++) {
             const float code = fit->codes[i];
             sum_c += code;
             sum_cc += code * code;
@@ -281,7 +228,7 @@ static void refit_units(const float *values, hr_k_fit *fit)
         const double step = fit->steps[g], depth = fit->depths[g];
         ss += step * step * sum_cc;
         sd += step * depth * sum_c;
-        dd += depth * depth * HR_SMALL_BLOCK;
+        dd += depth * depth * (double)shape->group_size;
         sx += step * sum_cx;
         dx += depth * sum_x;
     }
@@ -307,26 +254,30 @@ static void refit_units(const float *values, hr_k_fit *fit)
 void hr_fit_k(const float values[HR_K_BLOCK], int bits, hr_k_fit *fit)
 {
     const code_range range = {0, (float)((1 << bits) - 1)};
+    const k_shape shape = bits == 2 ? (k_shape){HR_Q6_K_GROUPS, HR_Q6_K_GROUP, range, 15}
+                                    : (k_shape){HR_K_GROUPS, HR_SMALL_BLOCK, range, 63};
     /* All depths have one sign: the grids start below zero, unless no value lies there. */
     const bool is_positive = extent_of(values, HR_K_BLOCK).low >= 0;
-    extent spans[HR_K_GROUPS];
+    extent spans[HR_Q6_K_GROUPS];
     float widest = 0;
     float deepest = 0;
-    for (size_t g = 0; g < HR_K_GROUPS; g++) {
-        spans[g] = extent_of(values + g * HR_SMALL_BLOCK, HR_SMALL_BLOCK);
+    for (size_t g = 0; g < shape.groups; g++) {
+        spans[g] = extent_of(values + g * shape.group_size, shape.group_size);
         spans[g].low = is_positive ? spans[g].low : fminf(spans[g].low, 0);
         widest = fmaxf(widest, spans[g].high - spans[g].low);
         deepest = fmaxf(deepest, fabsf(spans[g].low));
     }
-    /* The widest group gets 60 of the 63 units, which leaves it room to try coarser steps. */
-    float lattice_steps[HR_K_GROUPS];
-    const float lattice = coarsest_lattice(values, spans, HR_K_GROUPS, range, lattice_steps);
-    fit->step_unit = lattice > 0 ? f16_near(lattice / 63) : f16_at_least(widest / (range.highest * 60));
-    fit->depth_unit = lattice > 0 ? f16_near(deepest / 63) : f16_at_least(deepest / 60);
+    /* The widest group gets 60 of the 63 units, which leaves it room to try coarser steps. With 2 bits
+     * it will want finer ones. */
+    const float share = bits == 2 ? 16 : 60;
+    float lattice_steps[HR_Q6_K_GROUPS];
+    const float lattice = coarsest_lattice(values, spans, shape.groups, range, lattice_steps);
+    fit->step_unit = lattice > 0 ? f16_near(lattice / shape.most) : f16_at_least(widest / (range.highest * share));
+    fit->depth_unit = lattice > 0 ? f16_near(deepest / shape.most) : f16_at_least(deepest / fminf(share, shape.most));
     fit->depth_unit = is_positive ? -fit->depth_unit : fit->depth_unit;
-    for (size_t g = 0; g < HR_K_GROUPS; g++) {
+    for (size_t g = 0; g < shape.groups; g++) {
         const float likely_step = lattice > 0 ? lattice_steps[g] : (spans[g].high - spans[g].low) / range.highest;
-        fit_k_group(values + g * HR_SMALL_BLOCK, spans[g], likely_step, range, fit, g);
+        fit_k_group(values + g * shape.group_size, spans[g], likely_step, &shape, fit, g);
     }
-    refit_units(values, fit);
+    refit_units(values, &shape, fit);
 }

@@ -16,6 +16,21 @@ static const hr_type_info runnable[] = {
     {HR_Q4_K, "Q4_K", HR_K_BLOCK, sizeof(hr_q4_k_block), hr_decode_q4_k, hr_encode_q4_k},
     {HR_Q5_K, "Q5_K", HR_K_BLOCK, sizeof(hr_q5_k_block), hr_decode_q5_k, hr_encode_q5_k},
     {HR_Q6_K, "Q6_K", HR_K_BLOCK, sizeof(hr_q6_k_block), hr_decode_q6_k, hr_encode_q6_k},
+    {HR_Q4_1, "Q4_1", HR_SMALL_BLOCK, sizeof(hr_q4_1_block), hr_decode_q4_1, hr_encode_q4_1},
+    {HR_Q5_1, "Q5_1", HR_SMALL_BLOCK, sizeof(hr_q5_1_block), hr_decode_q5_1, hr_encode_q5_1},
+    {HR_Q2_K, "Q2_K", HR_K_BLOCK, sizeof(hr_q2_k_block), hr_decode_q2_k, hr_encode_q2_k},
+    {HR_Q3_K, "Q3_K", HR_K_BLOCK, sizeof(hr_q3_k_block), hr_decode_q3_k, hr_encode_q3_k},
+    {HR_IQ4_NL, "IQ4_NL", HR_SMALL_BLOCK, sizeof(hr_iq4_nl_block), hr_decode_iq4_nl, hr_encode_iq4_nl},
+    {HR_IQ4_XS, "IQ4_XS", HR_K_BLOCK, sizeof(hr_iq4_xs_block), hr_decode_iq4_xs, hr_encode_iq4_xs},
+    {HR_MXFP4, "MXFP4", HR_SMALL_BLOCK, sizeof(hr_mxfp4_block), hr_decode_mxfp4, hr_encode_mxfp4},
+    {HR_FP8, "FP8", HR_SMALL_BLOCK, sizeof(hr_fp8_block), hr_decode_fp8, hr_encode_fp8},
+    {HR_IQ1_S, "IQ1_S", HR_K_BLOCK, sizeof(hr_iq1_s_block), hr_decode_iq1_s, NULL},
+    {HR_IQ1_M, "IQ1_M", HR_K_BLOCK, sizeof(hr_iq1_m_block), hr_decode_iq1_m, NULL},
+    {HR_IQ2_XXS, "IQ2_XXS", HR_K_BLOCK, sizeof(hr_iq2_xxs_block), hr_decode_iq2_xxs, NULL},
+    {HR_IQ2_XS, "IQ2_XS", HR_K_BLOCK, sizeof(hr_iq2_xs_block), hr_decode_iq2_xs, NULL},
+    {HR_IQ2_S, "IQ2_S", HR_K_BLOCK, sizeof(hr_iq2_s_block), hr_decode_iq2_s, NULL},
+    {HR_IQ3_XXS, "IQ3_XXS", HR_K_BLOCK, sizeof(hr_iq3_xxs_block), hr_decode_iq3_xxs, NULL},
+    {HR_IQ3_S, "IQ3_S", HR_K_BLOCK, sizeof(hr_iq3_s_block), hr_decode_iq3_s, NULL},
 };
 
 /* By number. Those that GGUF has withdrawn (4, 5, 31 to 33, 36 to 38) are here since such files are still about. */

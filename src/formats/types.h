@@ -9,7 +9,7 @@ typedef struct hr_type_info {
     const char *name;    /* "Q4_K" */
     size_t block_values; /* 1 for F32, F16 and BF16 */
     size_t block_bytes;
-    /* Both work on whole blocks, at any alignment. */
+    /* Both work on whole blocks, at any alignment. The codebook types have no encoder. */
     void (*decode)(const void *blocks, float *values, size_t block_count);
     void (*encode)(const float *values, void *blocks, size_t block_count);
 } hr_type_info;

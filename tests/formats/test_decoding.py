@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from support import gguf_files, library, tiny_models
-from support.operators import TYPES, Device, Stored
+from support.operators import CODEBOOK_TYPES, TYPES, Device, Stored, store
 
 Type = gguf.GGMLQuantizationType
 WIDE = tiny_models.WIDE | {"num_hidden_layers": 1}
+READ = TYPES + CODEBOOK_TYPES
 MATRIX = "blk.0.ffn_up.weight"
 
 
@@ -26,7 +27,7 @@ def random_rows(kind):
     return blocks.reshape(256, -1)
 
 
-@pytest.mark.parametrize("name", TYPES)
+@pytest.mark.parametrize("name", READ)
 def test_each_type_decodes_to_the_bits_of_the_gguf_package(name, tiny_gguf, tmp_path):
     rows = random_rows(Type[name])
     assert np.count_nonzero(rows) > 0.85 * rows.size
@@ -35,7 +36,7 @@ def test_each_type_decodes_to_the_bits_of_the_gguf_package(name, tiny_gguf, tmp_
     assert decoded.tobytes() == gguf.dequantize(rows, Type[name]).tobytes()
 
 
-@pytest.mark.parametrize("name", TYPES)
+@pytest.mark.parametrize("name", READ)
 def test_the_cpu_kernels_decode_the_same_values(name):
     """They have decoders of their own, for one token and for many. A product with the identity shows each weight."""
     rows = random_rows(Type[name])
@@ -47,7 +48,27 @@ def test_the_cpu_kernels_decode_the_same_values(name):
             np.testing.assert_array_equal(cpu.matmul(weight, identity[[column]], alpha=1)[0], weight.values[:, column])
 
 
-@pytest.mark.parametrize("kind", [kind for kind in Type if kind.name not in TYPES], ids=lambda kind: kind.name)
+@pytest.mark.parametrize("name", CODEBOOK_TYPES)
+def test_every_point_of_a_codebook_is_that_of_the_gguf_package(name):
+    """Random blocks this many leave no point out. The reference uses the plain decoder."""
+    rows = np.random.default_rng(1).integers(0, 256, (1536, gguf.GGML_QUANT_SIZES[Type[name]][1]), np.uint8)
+    rows[:, -1 if name == "IQ1_M" else 1] = 0x2C  # the unit's exponent
+    weight = Stored(Type[name], rows, gguf.dequantize(rows, Type[name]))
+    x = np.random.default_rng(2).uniform(1, 2, (1, 256)).astype(np.float32)
+    for device_name in ["reference", "cpu"]:
+        with Device(device_name) as device:
+            error = device.matmul(weight, x, alpha=1) - x.astype(np.float64) @ weight.values.T
+        assert (np.abs(error) < 1e-3 * np.abs(weight.values).max(axis=1)).all()
+
+
+@pytest.mark.parametrize("name", CODEBOOK_TYPES)
+def test_a_codebook_type_is_only_read(name):
+    with pytest.raises(library.HeadraceError, match=f"reads {name} but cannot write it: use Q2_K") as refusal:
+        store(np.ones(256), name)
+    assert refusal.value.status == "unsupported"
+
+
+@pytest.mark.parametrize("kind", [kind for kind in Type if kind.name not in READ], ids=lambda kind: kind.name)
 def test_every_other_type_is_refused_by_name(kind, tiny_gguf, tmp_path):
     block_values, block_bytes = gguf.GGML_QUANT_SIZES[kind]
     rows = np.zeros((256, 256 // block_values * block_bytes), np.uint8)

@@ -2,7 +2,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "base/numbers.h"
+#include "formats/blocks.h"
 #include "formats/types.h"
 #include "support/testing.h"
 
@@ -39,8 +39,9 @@ static const struct {
     size_t group;
     float steps;
     bool has_depth;
-} grids[] = {{HR_Q4_0, 32, 8},        {HR_Q5_0, 32, 16},       {HR_Q8_0, 32, 127},
-             {HR_Q4_K, 32, 15, true}, {HR_Q5_K, 32, 31, true}, {HR_Q6_K, 16, 32}};
+} grids[] = {{HR_Q4_0, 32, 8},        {HR_Q5_0, 32, 16}, {HR_Q8_0, 32, 127},      {HR_Q4_K, 32, 15, true},
+             {HR_Q5_K, 32, 31, true}, {HR_Q6_K, 16, 32}, {HR_Q4_1, 32, 15, true}, {HR_Q5_1, 32, 31, true},
+             {HR_Q2_K, 16, 3, true},  {HR_Q3_K, 16, 4}};
 
 /* Rounding to a step leaves an error of step / sqrt(12). */
 static double plain_rounding_error(size_t grid, const float *values)
@@ -99,12 +100,38 @@ static void a_ramp_through_zero_is_not_clipped(void **state)
         assert_true(rms_error(grids[g].type, ramp) < 1 / (grids[g].steps * sqrt(12)));
 }
 
+/* Uneven levels suit normal values better than Q4_0's do, MXFP4 has only powers of two for steps, and FP8 has 3 bits
+ * after the point. */
+static void levels_have_the_errors_that_they_should(void **state)
+{
+    (void)state;
+    float values[VALUES];
+    fill_normal(values, 0.02F, 0);
+    const double even = rms_error(HR_Q4_0, values);
+    assert_true(rms_error(HR_IQ4_NL, values) < 0.95 * even);
+    assert_true(rms_error(HR_IQ4_XS, values) < 0.95 * even);
+    assert_true(rms_error(HR_MXFP4, values) < 1.45 * even);
+    assert_true(rms_error(HR_FP8, values) < 0.02 * 0x1p-3 / sqrt(12));
+}
+
+static void what_mxfp4_and_fp8_hold_is_kept(void **state)
+{
+    (void)state;
+    float values[VALUES], once[VALUES];
+    fill_normal(values, 0.02F, 0);
+    round_trip(hr_type_find(HR_MXFP4), values, once);
+    assert_true(rms_error(HR_MXFP4, once) == 0);
+    for (size_t i = 0; i < VALUES; i++) /* every finite code, and the largest in each block */
+        values[i] = i % 32 == 0 ? 448 : hr_e4m3_to_float((uint32_t)(i % 127 | (i & 128)));
+    assert_true(rms_error(HR_FP8, values) == 0);
+}
+
 static void zeros_stay_zeros(void **state)
 {
     (void)state;
     const float zeros[VALUES] = {0};
     for (size_t t = 0; hr_type_at(t) != NULL; t++)
-        assert_true(rms_error(hr_type_at(t)->type, zeros) == 0);
+        assert_true(!hr_type_at(t)->encode || rms_error(hr_type_at(t)->type, zeros) == 0);
 }
 
 static void extreme_values_give_finite_blocks(void **state)
@@ -116,9 +143,12 @@ static void extreme_values_give_finite_blocks(void **state)
         fill_normal(values, 1, 0);
         for (size_t i = 0; i < VALUES; i++)
             values[i] = i < VALUES / 2 ? values[i] * extremes[e] : i % 97 == 0 ? extremes[e] : values[i];
-        for (size_t g = 0; g < HR_COUNT(grids); g++) {
+        for (size_t t = 0; hr_type_at(t) != NULL; t++) {
+            const hr_type_info *type = hr_type_at(t);
+            if (type->block_values == 1 || !type->encode)
+                continue;
             float decoded[VALUES];
-            round_trip(hr_type_find(grids[g].type), values, decoded);
+            round_trip(type, values, decoded);
             for (size_t i = 0; i < VALUES; i++)
                 assert_true(isfinite(decoded[i]));
         }
@@ -132,11 +162,15 @@ static void both_tables_agree(void **state)
         const hr_type_info *type = hr_type_at(t);
         const hr_gguf_type *assigned = hr_gguf_type_find(type->type);
         assert_ptr_equal(hr_type_find(type->type), type);
+        if (type->type == HR_FP8) { /* so no file can hold it */
+            assert_null(assigned);
+            continue;
+        }
         assert_string_equal(assigned->name, type->name);
         assert_int_equal(assigned->block_values, type->block_values);
         assert_int_equal(assigned->block_bytes, type->block_bytes);
     }
-    assert_null(hr_type_find((hr_type)23));
+    assert_null(hr_type_find((hr_type)35));
     assert_null(hr_gguf_type_find(1000));
     assert_int_equal(hr_row_bytes(hr_type_find(HR_Q4_K), 257), 288);
     assert_int_equal(hr_row_bytes(hr_type_find(HR_F32), SIZE_MAX / 2), SIZE_MAX);
@@ -179,6 +213,8 @@ int main(void)
         cmocka_unit_test(encoders_beat_plain_rounding),
         cmocka_unit_test(ternary_and_constant_weights_keep_their_values),
         cmocka_unit_test(a_ramp_through_zero_is_not_clipped),
+        cmocka_unit_test(levels_have_the_errors_that_they_should),
+        cmocka_unit_test(what_mxfp4_and_fp8_hold_is_kept),
         cmocka_unit_test(zeros_stay_zeros),
         cmocka_unit_test(extreme_values_give_finite_blocks),
         cmocka_unit_test(both_tables_agree),

@@ -138,9 +138,9 @@ def test_gguf_metadata(tiny_gguf, tmp_path, values, status, parts):
         ("blk.1.ffn_up.weight", None, "format", "missing"),
         (
             "blk.1.ffn_up.weight",
-            (zeros(160, 36, dtype=np.uint8), gguf.GGMLQuantizationType.IQ4_NL),
+            (zeros(160, 36, dtype=np.uint8), gguf.GGMLQuantizationType.NVFP4),
             "unsupported",
-            "IQ4_NL",
+            "NVFP4",
         ),
         ("blk.1.ffn_norm.bias", zeros(64), "unsupported", "no place"),
         ("blk.0.ffn_gate_inp.weight", zeros(8, 64), "unsupported", "no place"),

@@ -9,6 +9,8 @@ import numpy as np
 from support.library import PRECISIONS, Handle, Sized, call, create, fields
 
 TYPES = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K"]
+TYPES += ["Q4_1", "Q5_1", "Q2_K", "Q3_K", "IQ4_NL", "IQ4_XS", "MXFP4"]
+CODEBOOK_TYPES = ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]  # read, but never written
 PRODUCT = [("tokens", c_size_t), *fields(c_void_p, "weight x")]
 
 

@@ -11,12 +11,12 @@
 /* One chunk of one token's input, rounded to 8 bits in blocks as wide as those of the weight that it is for. */
 typedef struct hr_rounded {
     int8_t codes[HR_CHUNK]; /* -127 to 127 */
-    /* For a type with an offset: where each group's sum starts, -offset * sum(codes), in the tier's own form. For
-     * one with minimums: each group's sum of codes, in pairs of 16 bits. */
-    uint32_t sums[HR_CHUNK / 16];
     float scales[HR_CHUNK / 32];
     /* What the rounding left over, rounded in turn, for a chunk with outliers. Otherwise NULL. */
     const struct hr_rounded *rest;
+    /* For a type with an offset: where each partial sum starts, -offset * sum(codes), in the tier's own form. With a
+     * base, each block's sum of codes follows, as a float. With minimums: each group's, in pairs of 16 bits. */
+    uint32_t sums[HR_CHUNK / 8];
 } hr_rounded;
 
 /* alpha * sums + bias + addend, for some neighbouring strips. */

@@ -1,8 +1,10 @@
 /* Packing matrices into strips. */
 #include "backends/cpu/packed.h"
 
+#include "backends/cpu/repack.h"
 #include "base/file.h"
 #include "base/os.h"
+#include "formats/blocks.h"
 
 enum { TASK_BYTES = HR_HUGE_PAGE }; /* so that two threads seldom fault on the same one */
 
@@ -24,12 +26,13 @@ hr_packed hr_packed_describe(const hr_matrix *matrix)
 {
     const hr_type type = matrix->type->type;
     const size_t blocks = hr_ceil_div(matrix->columns, (size_t)hr_layout_of(type).values);
+    const size_t bytes = hr_size_mul(blocks, HR_STRIP_PANELS * hr_panel_block_bytes(type));
     return (hr_packed){
         .type = type,
         .rows = matrix->rows,
         .columns = matrix->columns,
         .strips = hr_ceil_div(matrix->rows, HR_STRIP_ROWS),
-        .strip_bytes = hr_size_mul(blocks, HR_STRIP_PANELS * hr_panel_block_bytes(type)),
+        .strip_bytes = hr_size_mul(hr_ceil_div(bytes, 64), 64),
     };
 }
 
@@ -50,7 +53,7 @@ HR_INLINE void transpose_four(const uint8_t *from, size_t stride, four_words out
     out[3] = SHUFFLE(high01, high23, 2, 3, 6, 7);
 }
 
-/* Q5_0 keeps the fifth bit of column 4q + b at bit 4q + b. At bit 8b + q, one shift lines up a word's four. */
+/* Q5_0 and Q5_1 keep the fifth bit of column 4q + b at bit 4q + b. At bit 8b + q, one shift lines up a word's four. */
 HR_INLINE four_words regroup_fifth_bits(four_words bits)
 {
     four_words moved = {0};
@@ -71,12 +74,14 @@ HR_INLINE void pack_block(hr_type type, const uint8_t *from, size_t stride, uint
     for (size_t h = 0; h < (size_t)layout.halves; h++)
         for (size_t row = 0; row < 4; row++)
             memcpy(to + (h * HR_LANES + lane + row) * 2, from + row * stride + layout.half_at + 2 * h, 2);
-    to += (size_t)layout.halves * HR_LANES * 2 + lane * 4;
+    for (size_t row = 0; type == HR_MXFP4 && row < 4; row++)
+        to[lane + row] = from[row * stride];
+    to += hr_panel_head_bytes(type) + lane * 4;
     for (int next = 0; next < layout.words; next += 4) {
         const int first = next + 4 <= layout.words ? next : layout.words - 4; /* the last four may overlap */
         four_words words[4];
         transpose_four(from + layout.word_at + 4 * first, stride, words);
-        if (type == HR_Q5_0 && first == 0)
+        if ((type == HR_Q5_0 || type == HR_Q5_1) && first == 0)
             words[0] = regroup_fifth_bits(words[0]);
 #pragma GCC unroll 4
         for (int i = 0; i < 4; i++) {
@@ -86,24 +91,57 @@ HR_INLINE void pack_block(hr_type type, const uint8_t *from, size_t stride, uint
     }
 }
 
+/* Likewise. The scale makes up for reading the codes as f16. */
+HR_INLINE void pack_fp8_block(const uint8_t *from, size_t stride, uint8_t *to, size_t lane)
+{
+    for (size_t row = 0; row < 4; row++) {
+        float scale = 0;
+        memcpy(&scale, from + row * stride + offsetof(hr_fp8_block, scale), sizeof scale);
+        scale *= 256;
+        memcpy(to + (lane + row) * sizeof scale, &scale, sizeof scale);
+    }
+    to += HR_LANES * sizeof(float) + lane;
+    for (size_t first = 0; first < HR_SMALL_BLOCK; first += 16) {
+        four_words rows[4];
+        for (size_t row = 0; row < 4; row++)
+            memcpy(&rows[row], from + row * stride + first, sizeof rows[row]);
+#pragma GCC unroll 4
+        for (size_t b = 0; b < 4; b++) {
+            const four_words columns = (rows[0] >> 8 * b & 0xff) | (rows[1] >> 8 * b & 0xff) << 8 |
+                                       (rows[2] >> 8 * b & 0xff) << 16 | rows[3] >> 8 * b << 24;
+#pragma GCC unroll 4
+            for (size_t i = 0; i < 4; i++)
+                memcpy(to + (first + 4 * i + b) * HR_LANES, &(uint32_t){columns[i]}, 4);
+        }
+    }
+}
+
 HR_INLINE void pack_block_panel(hr_type type, const hr_matrix *panel, uint8_t *to)
 {
     enum { LARGEST_BLOCK = 256 };
-    const size_t block_bytes = hr_panel_block_bytes(type) / HR_LANES;
+    const size_t block_bytes = panel->type->block_bytes;
     const size_t blocks = hr_ceil_div(panel->columns, (size_t)hr_layout_of(type).values);
     for (size_t b = 0; b < blocks; b++, to += HR_STRIP_PANELS * hr_panel_block_bytes(type)) {
         for (size_t lane = 0; lane < panel->rows; lane += 4) {
             const uint8_t *from = panel->data + lane * panel->stride + b * block_bytes;
             size_t stride = panel->stride;
             uint8_t padded[4][LARGEST_BLOCK];
-            if (lane + 4 > panel->rows) {
-                memset(padded, 0, sizeof padded);
-                for (size_t row = 0; lane + row < panel->rows; row++)
-                    memcpy(padded[row], from + row * stride, block_bytes);
+            if (lane + 4 > panel->rows || hr_layout_of(type).is_repacked) {
+                for (size_t row = 0; row < 4; row++) {
+                    if (lane + row >= panel->rows)
+                        memset(padded[row], 0, sizeof padded[row]);
+                    else if (hr_layout_of(type).is_repacked)
+                        hr_repack(type, from + row * stride, padded[row]);
+                    else
+                        memcpy(padded[row], from + row * stride, block_bytes);
+                }
                 from = (const uint8_t *)padded;
                 stride = LARGEST_BLOCK;
             }
-            pack_block(type, from, stride, to, lane);
+            if (type == HR_FP8)
+                pack_fp8_block(from, stride, to, lane);
+            else
+                pack_block(type, from, stride, to, lane);
         }
     }
 }
@@ -146,19 +184,18 @@ HR_INLINE void pack_float_panel(hr_type type, const hr_matrix *panel, uint8_t *t
 
 static void pack_panel(const hr_matrix *panel, uint8_t *to)
 {
-#define PACK_FLOATS(type, ...)             \
-    case type:                             \
-        pack_float_panel(type, panel, to); \
-        break;
-#define PACK_BLOCKS(type, ...)             \
-    case type:                             \
-        pack_block_panel(type, panel, to); \
+#define PACK(type, ...)                        \
+    case type:                                 \
+        if (hr_layout_of(type).values == 2)    \
+            pack_float_panel(type, panel, to); \
+        else                                   \
+            pack_block_panel(type, panel, to); \
         break;
     switch (panel->type->type) {
-        HR_FLOAT_TYPES(PACK_FLOATS)
-        HR_BLOCK_TYPES(PACK_BLOCKS)
+        HR_FLOAT_TYPES(PACK)
+        HR_BLOCK_TYPES(PACK)
     default:
-        break;
+        pack_block_panel(panel->type->type, panel, to);
     }
 }
 

@@ -2,7 +2,7 @@
  *
  * A partial sum is two sums of 16 bits, which add with wrap-around and are widened once for each group. Each takes
  * half of a group's products, and starts from its share of the offset, so its final value fits: at most 16 products
- * of 16 x 127, or 8 of 32 x 127. */
+ * of 16 x 127, 8 of 32 x 127, or 4 of 64 x 127. */
 #include "backends/cpu/x86.h"
 
 #define TIER_KERNELS hr_avx2_kernels
@@ -55,10 +55,11 @@ UNARY(vf, vf_from_bits, vi, _mm256_castsi256_ps)
 UNARY(vi, vi_bits, vf, _mm256_castps_si256)
 BINARY(vi, vi_and, _mm256_and_si256)
 BINARY(vi, vi_or, _mm256_or_si256)
+BINARY(vi, vi_xor, _mm256_xor_si256)
 BINARY(vi, vi_max, _mm256_max_epu32)
-BINARY(vi, add_ints, _mm256_add_epi32)
+BINARY(vi, vi_add, _mm256_add_epi32)
 BINARY(vi, multiply_shorts, _mm256_madd_epi16)
-BINARY(vi, pick_bytes, _mm256_shuffle_epi8)
+BINARY(vi, vi_pick, _mm256_shuffle_epi8)
 SHIFT(vi_left, _mm256_slli_epi32)
 SHIFT(vi_right, _mm256_srli_epi32)
 SHIFT(vi_right_signed, _mm256_srai_epi32)
@@ -88,6 +89,29 @@ HR_INLINE vi vi_load(const void *from)
 HR_INLINE vf vf_load_f16(const void *from)
 {
     return (vf){_mm256_cvtph_ps(_mm_loadu_si128(from)), _mm256_cvtph_ps(_mm_loadu_si128((const __m128i_u *)from + 1))};
+}
+
+HR_INLINE vf vf_load_e4m3(const uint8_t *from)
+{
+    const __m256i halves = e4m3_as_f16(from);
+    return (vf){_mm256_cvtph_ps(_mm256_castsi256_si128(halves)), _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1))};
+}
+
+HR_INLINE vi vi_load_bytes(const uint8_t *from)
+{
+    return (vi){_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)from)),
+                _mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)(from + 8)))};
+}
+
+HR_INLINE vi vi_table(const uint8_t *bytes)
+{
+    const __m256i twice = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)bytes));
+    return (vi){twice, twice};
+}
+
+HR_INLINE vi vi_look_up(const uint32_t *entries, const uint8_t *numbers)
+{
+    return (vi){look_up_eight(entries, numbers), look_up_eight(entries, numbers + 32)};
 }
 
 HR_INLINE void vf_store(void *to, vf a)
@@ -168,21 +192,21 @@ HR_INLINE vi vi_scale(vi a, int index, bool is_signed)
     const int step = is_signed ? 0x04000400 : 0x00040004;
     const __m256i picks = _mm256_setr_epi32(first, first + step, first + 2 * step, first + 3 * step, first,
                                             first + step, first + 2 * step, first + 3 * step);
-    const vi picked = pick_bytes(a, (vi){picks, picks});
+    const vi picked = vi_pick(a, (vi){picks, picks});
     return is_signed ? right_shorts(picked, 8) : picked;
 }
 
 HR_INLINE vi vi_add_scaled(vi sum, vi partial, vi scale, bool is_short)
 {
     (void)is_short;
-    sum = add_ints(sum, multiply_shorts(partial, scale));
+    sum = vi_add(sum, multiply_shorts(partial, scale));
     __asm__ volatile("" : "+x"(sum.low), "+x"(sum.high));
     return sum;
 }
 
 HR_INLINE vi vi_dot_shorts(vi sum, vi a, uint32_t pair)
 {
-    return add_ints(sum, multiply_shorts(a, vi_set(pair)));
+    return vi_add(sum, multiply_shorts(a, vi_set(pair)));
 }
 
 #include "backends/cpu/kernels/table.h"

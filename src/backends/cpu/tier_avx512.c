@@ -33,6 +33,9 @@ typedef __m512i vi;
 #define vi_bits _mm512_castps_si512
 #define vi_and _mm512_and_si512
 #define vi_or _mm512_or_si512
+#define vi_xor _mm512_xor_si512
+#define vi_add _mm512_add_epi32
+#define vi_pick _mm512_shuffle_epi8
 #define vi_max _mm512_max_epu32
 #define vi_left _mm512_slli_epi32
 #define vi_right _mm512_srli_epi32
@@ -46,6 +49,27 @@ HR_INLINE vi vi_set(uint32_t value)
 HR_INLINE vf vf_load_f16(const void *from)
 {
     return _mm512_cvtph_ps(_mm256_loadu_si256(from));
+}
+
+HR_INLINE vf vf_load_e4m3(const uint8_t *from)
+{
+    return _mm512_cvtph_ps(e4m3_as_f16(from));
+}
+
+HR_INLINE vi vi_load_bytes(const uint8_t *from)
+{
+    return _mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)from));
+}
+
+HR_INLINE vi vi_table(const uint8_t *bytes)
+{
+    return _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)bytes));
+}
+
+HR_INLINE vi vi_look_up(const uint32_t *entries, const uint8_t *numbers)
+{
+    return _mm512_inserti64x4(_mm512_castsi256_si512(look_up_eight(entries, numbers)),
+                              look_up_eight(entries, numbers + 32), 1);
 }
 
 HR_INLINE void vf_store_f16(void *to, vf a)

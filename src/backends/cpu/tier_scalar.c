@@ -60,6 +60,8 @@ static inline uint32_t dot_shorts(uint32_t a, uint32_t b)
 LANEWISE(vf, vf_set(float value), value)
 LANEWISE(vf, vf_load(const void *from), hr_bits_float(load_unsigned(from, i, 4)))
 LANEWISE(vf, vf_load_f16(const void *from), hr_f16_to_float((uint16_t)load_unsigned(from, i, 2)))
+/* E4M3 codes as the f16 values with the same fields, which are 256 times too small. */
+LANEWISE(vf, vf_load_e4m3(const uint8_t *from), hr_f16_to_float((uint16_t)((from[i] & 0x80) << 8 | (from[i] & 0x7f) << 7)))
 LANEWISE(vf, vf_add(vf a, vf b), a.lane[i] + b.lane[i])
 LANEWISE(vf, vf_sub(vf a, vf b), a.lane[i] - b.lane[i])
 LANEWISE(vf, vf_mul(vf a, vf b), a.lane[i] * b.lane[i])
@@ -74,20 +76,28 @@ LANEWISE(vf, vf_from_bits(vi a), hr_bits_float(a.lane[i]))
 
 LANEWISE(vi, vi_set(uint32_t value), value)
 LANEWISE(vi, vi_load(const void *from), load_unsigned(from, i, 4))
+LANEWISE(vi, vi_load_bytes(const uint8_t *from), from[i])
 LANEWISE(vi, vi_bits(vf a), hr_float_bits(a.lane[i]))
 LANEWISE(vi, vi_and(vi a, vi b), a.lane[i] & b.lane[i])
 LANEWISE(vi, vi_or(vi a, vi b), a.lane[i] | b.lane[i])
+LANEWISE(vi, vi_xor(vi a, vi b), a.lane[i] ^ b.lane[i])
+LANEWISE(vi, vi_add(vi a, vi b), a.lane[i] + b.lane[i])
 LANEWISE(vi, vi_max(vi a, vi b), a.lane[i] > b.lane[i] ? a.lane[i] : b.lane[i])
 LANEWISE(vi, vi_left(vi a, int bits), a.lane[i] << bits)
 LANEWISE(vi, vi_right(vi a, int bits), a.lane[i] >> bits)
 LANEWISE(vi, vi_right_signed(vi a, int bits), (uint32_t)((int32_t)a.lane[i] >> bits))
+
+/* 16 bytes, in each four lanes. */
+LANEWISE(vi, vi_table(const uint8_t *bytes), load_unsigned(bytes, i % 4, 4))
+/* Lane i takes the entry whose number is the 16 bits at byte 4i of `numbers`. */
+LANEWISE(vi, vi_look_up(const uint32_t *entries, const uint8_t *numbers), entries[load_unsigned(numbers, 2 * (size_t)i, 2)])
 
 /* A partial sum as an integer. */
 LANEWISE(vi, vi_total(vi partial), partial.lane[i])
 /* Byte `index` of each lane, in the form that vi_add_scaled takes. */
 LANEWISE(vi, vi_scale(vi a, int index, bool is_signed),
          is_signed ? (uint32_t)(int8_t)(a.lane[i] >> 8 * index) : a.lane[i] >> 8 * index & 0xff)
-/* sum + partial * scale. `is_short` promises that both fit in 16 bits, and that the scale is not negative. */
+/* sum + partial * scale. `is_short` promises that both fit in 16 signed bits, and the scale has zeros above. */
 LANEWISE(vi, vi_add_scaled(vi sum, vi partial, vi scale, bool is_short),
          ((void)is_short, sum.lane[i] + partial.lane[i] * scale.lane[i]))
 /* sum + each lane's two signed 16-bit values . those of `pair` */
@@ -118,6 +128,15 @@ static inline vi vi_dot_bytes(vi partial, vi codes, const int8_t *x)
     for (size_t i = 0; i < HR_LANES; i++)
         partial.lane[i] += sum_shorts(load_unsigned(even, i, 4)) + sum_shorts(load_unsigned(odd, i, 4));
     return partial;
+}
+
+/* Each byte of `nibbles`, which is below 16, picks that byte of a vi_table. */
+static inline vi vi_pick(vi table, vi nibbles)
+{
+    uint8_t *bytes = (uint8_t *)nibbles.lane;
+    for (size_t i = 0; i < sizeof nibbles; i++)
+        bytes[i] = ((const uint8_t *)table.lane)[bytes[i]];
+    return nibbles;
 }
 
 static inline void vf_store(void *to, vf a)

@@ -89,6 +89,9 @@ float *hr_check_normals(hr_check *c, size_t count, float deviation);
 /* Normal values in a float format, which is chosen at random. */
 void *hr_check_vector(hr_check *c, size_t count, hr_type *type);
 const hr_type_info *hr_check_any_type(hr_check *c);
+/* A list of cases is walked in these steps: 1 for the common types, and more for the rest, so that the check is quick.
+ */
+size_t hr_check_stride(const hr_type_info *type);
 /* Normal weights at an odd address, with more of them in the padding. A float type may come transposed. */
 hr_matrix hr_check_matrix(hr_check *c, const hr_type_info *type, size_t rows, size_t columns, float deviation);
 /* Refills a block type's rows with the largest codes, the smallest, and random bytes. */

@@ -84,6 +84,8 @@ void hr_check_feed_forward(hr_check *c)
     for (size_t i = 0; hr_type_at(i / 4); i++) {
         const hr_type_info *type = hr_type_at(i / 4), *up = i % 4 == 3 ? hr_check_any_type(c) : type;
         const bool gated = i % 4 >= 2, accumulate = i % 4 == 1, large = i % 13 == 1;
+        if (hr_check_stride(type) > 1 && i % 4 != i / 4 % 4)
+            continue;
         const size_t width = large ? 40 : HR_CHECK_PICK(c, widths), rows = large ? 275 : HR_CHECK_PICK(c, row_counts);
         const hr_activation activation = (hr_activation)(i % (HR_GELU_TANH + 1));
         const float scale = i % 5 == 4 ? 200 : 2; /* the first overflows a careless exponential */
@@ -238,6 +240,8 @@ void hr_check_head(hr_check *c)
 {
     for (size_t i = 0; hr_type_at(i); i++) {
         check_tied_head(c, hr_type_at(i), i % 2 ? 531 : 50, i % 2 ? 40 : 290);
+        if (hr_check_stride(hr_type_at(i)) > 1)
+            continue;
         check_own_head(c, hr_type_at(i), i % 2 ? 30 : 2, 0);
         check_own_head(c, hr_type_at(i), 0, NAN);
     }

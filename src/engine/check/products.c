@@ -181,13 +181,14 @@ static void check_matmul_shape(hr_check *c, shape s)
 
 void hr_check_matmul(hr_check *c)
 {
-    for (size_t i = 0; i < HR_COUNT(column_counts); i++) {
+    const size_t stride = hr_check_stride(c->type);
+    for (size_t i = 0; i < HR_COUNT(column_counts); i += stride) {
         check_matmul_shape(c, small_shape(c, 1 + i % 4, column_counts[i]));
         check_matmul_shape(c, small_shape(c, 5 + i % 15, column_counts[i]));
     }
-    static const shape large[] = {{1, 1031, 290}, {3, 530, 64},  {33, 64, 768}, {263, 35, 261},
-                                  {269, 270, 40}, {530, 17, 33}, {2, 19, 4099}, {13, 33, 2304}};
-    for (size_t i = 0; i < HR_COUNT(large); i++)
+    static const shape large[] = {{33, 64, 768},  {3, 530, 64},   {13, 33, 2304}, {263, 35, 261},
+                                  {269, 270, 40}, {1, 1031, 290}, {2, 19, 4099},  {530, 17, 33}};
+    for (size_t i = 0; i < HR_COUNT(large); i += stride)
         check_matmul_shape(c, large[i]);
     problem zero = begin(c, "alpha 0", (shape){2, 19, 40});
     check_product(c, &zero, &(epilogue){.alpha = 0});
@@ -205,7 +206,7 @@ void hr_check_linear(hr_check *c)
 {
     static const shape large[] = {{1, 531, 300}, {261, 19, 258}, {9, 275, 520}, {521, 33, 20}};
     enum { SMALL_CASES = 16 };
-    for (size_t i = 0; i < SMALL_CASES + HR_COUNT(large); i++) {
+    for (size_t i = 0; i < SMALL_CASES + HR_COUNT(large); i += hr_check_stride(c->type)) {
         const size_t columns = HR_CHECK_PICK(c, column_counts);
         const shape s = i < SMALL_CASES ? small_shape(c, 1 + i * 7 % 13, columns) : large[i - SMALL_CASES];
         problem p = begin(c, i % 4 == 3 ? "no bias" : "a bias", s);
@@ -326,7 +327,8 @@ void hr_check_argmax(hr_check *c)
 {
     static const shape shapes[] = {{1, 1, 1},     {2, 2, 2},     {3, 17, 33},   {7, 47, 257},
                                    {1, 4099, 32}, {5, 1031, 70}, {20, 300, 40}, {523, 35, 16}};
-    for (size_t i = 0; i < HR_COUNT(shapes); i++) {
+    const size_t stride = hr_check_stride(c->type);
+    for (size_t i = stride > 1 ? 3 : 0; i < HR_COUNT(shapes); i += stride) {
         problem p = begin(c, "rows that tie", shapes[i]);
         for (size_t row = 1; row < p.rows; row++)
             if (hr_check_below(c, 2))
@@ -334,6 +336,8 @@ void hr_check_argmax(hr_check *c)
         check_choices(c, &p);
     }
     check_equal_logits(c, (shape){2, 5, 40});
+    if (stride > 1)
+        return;
     check_equal_logits(c, (shape){10, 777, 9});
 
     problem p = begin(c, "extreme activations", (shape){2 * TOKEN_KINDS, 300, 45});

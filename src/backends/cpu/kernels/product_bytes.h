@@ -5,25 +5,28 @@
  * one, follows the chunk in the same way.
  *
  * One body serves every type. For one token it decodes the packed block in registers. For more, a chunk is first
- * expanded to whole bytes, and each tile of TILE_PANELS panels by TILE_TOKENS tokens reads that. */
+ * expanded to whole bytes, and each tile of TILE_PANELS panels by TILE_TOKENS tokens reads that. Types whose
+ * bytes have the same groups and range share the tiles of their kin. */
 
 enum { QUADS = HR_CHUNK / 4 };
 
 /* 8-bit codes overflow a narrow sum, so there they count as two planes of 4 bits, the upper with the offset. */
 HR_INLINE int planes_of(hr_type type)
 {
-    return NARROW_SUMS && type == HR_Q8_0 ? 2 : 1;
+    return NARROW_SUMS && hr_layout_of(type).offset == 128 ? 2 : 1;
 }
 
 /* 16 products of a 4-bit code fit in 16 bits. */
 HR_INLINE bool has_short_sums(hr_type type)
 {
-    return SHORT_PRODUCTS && type == HR_Q4_K;
+    return SHORT_PRODUCTS && (type == HR_Q4_K || type == HR_Q2_K || hr_kin_of(type) == HR_Q3_K);
 }
 
 /* Columns in a partial sum: a group, or half of one where a whole would not fit. */
 HR_INLINE int run_of(hr_type type)
 {
+    if (NARROW_SUMS && hr_kin_of(type) == HR_IQ2_S)
+        return 8;
     return has_short_sums(type) || (NARROW_SUMS && type == HR_Q5_K) ? 16 : hr_layout_of(type).group;
 }
 
@@ -31,8 +34,8 @@ HR_INLINE int run_of(hr_type type)
 typedef struct expanded {
     vi codes[1 + NARROW_SUMS][QUADS];
     vi scales[HR_CHUNK / 16];
-    vi minimums[4];
-    vf factors[HR_CHUNK / 32]; /* d of each block, or d and dmin of a K type */
+    vi minimums[HR_CHUNK / 32];
+    vf factors[2][HR_CHUNK / 32]; /* as factor_of gives them, for each block */
 } expanded;
 
 /* The weights of a tile: one packed block, or block `index` of each panel's expanded chunk. */
@@ -48,17 +51,25 @@ HR_INLINE vi codes_of(hr_type type, operand w, size_t panel, int plane, int quad
     if (!w.is_packed)
         return w.panels[panel].codes[plane][w.index * 8 + quad];
     const vi codes = block_codes(type, w.block, quad);
-    return planes_of(type) == 1 ? codes : byte_field(codes, 4 - 4 * plane, 4, 0);
+    const vi whole = has_levels(type) ? level_table(type) : codes;
+    const vi part = planes_of(type) == 1 ? whole : byte_field(whole, 4 - 4 * plane, 4, 0);
+    return has_levels(type) ? vi_pick(part, codes) : part;
 }
 
 HR_INLINE vi scale_of(hr_type type, operand w, size_t panel, int group)
 {
     if (!w.is_packed)
         return w.panels[panel].scales[group];
-    return vi_scale(block_scales(type, w.block, group / 4, false), group % 4, has_signed_scales(type));
+    const vi scale = vi_scale(block_scales(type, w.block, group / 4, false), group % 4, has_signed_scales(type));
+    return has_short_sums(type) && has_signed_scales(type) ? vi_and(scale, vi_set(0xffff)) : scale;
 }
 
-/* Pairs 0 to 3 hold the minimums of groups (0, 2), (1, 3), (4, 6) and (5, 7). */
+HR_INLINE int minimum_pairs(hr_type type)
+{
+    return hr_layout_of(type).has_minimums ? HR_CHUNK / 2 / hr_layout_of(type).group : 0;
+}
+
+/* The pairs hold the minimums of groups (0, 2), (1, 3), (4, 6), (5, 7) and so on. */
 HR_INLINE vi minimums_of(hr_type type, operand w, size_t panel, int pair)
 {
     if (!w.is_packed)
@@ -66,9 +77,15 @@ HR_INLINE vi minimums_of(hr_type type, operand w, size_t panel, int pair)
     return vi_and(vi_right(block_scales(type, w.block, pair / 2, true), pair % 2 * 8), vi_set(0x00ff00ff));
 }
 
-HR_INLINE vf factor_of(operand w, size_t panel, int which)
+/* A base makes up for the offset, which only keeps the sums small. */
+HR_INLINE vf factor_of(hr_type type, operand w, size_t panel, int which)
 {
-    return w.is_packed ? block_half(w.block, which) : w.panels[panel].factors[w.index + which];
+    if (!w.is_packed)
+        return w.panels[panel].factors[which][w.index];
+    const vf factor = block_factor(type, w.block, which);
+    if (which == 0 || !hr_layout_of(type).has_base)
+        return factor;
+    return vf_fma(block_factor(type, w.block, 0), vf_set((float)hr_layout_of(type).offset), factor);
 }
 
 HR_INLINE void expand_block(hr_type type, const uint8_t *block, int index, expanded *out)
@@ -82,18 +99,36 @@ HR_INLINE void expand_block(hr_type type, const uint8_t *block, int index, expan
             out->codes[i / 8][(index + group) * 8 + i % 8] = codes_of(type, w, 0, i / 8, group * 8 + i % 8);
         __asm__ volatile("" ::: "memory"); /* reading a word again costs less than keeping it for the next group */
     }
-    for (int which = 0; which < layout.halves; which++)
-        out->factors[index + which] = factor_of(w, 0, which);
+    out->factors[0][index] = factor_of(type, w, 0, 0);
+    if (layout.halves == 2)
+        out->factors[1][index] = factor_of(type, w, 0, 1);
     if (layout.values != HR_CHUNK)
         return;
     UNROLLED
     for (int group = 0; group < HR_CHUNK / layout.group; group++)
         out->scales[group] = scale_of(type, w, 0, group);
-    if (!layout.has_minimums)
-        return;
     UNROLLED
-    for (int pair = 0; pair < 4; pair++)
+    for (int pair = 0; pair < minimum_pairs(type); pair++)
         out->minimums[pair] = minimums_of(type, w, 0, pair);
+}
+
+HR_INLINE void expand_typed_chunk(hr_type type, panel_chunk chunk, expanded *out)
+{
+    for (size_t b = 0; b < (hr_layout_of(type).values == HR_CHUNK ? 1 : chunk.blocks); b++) {
+        prefetch_next_chunk(type, chunk_block(type, chunk, b));
+        expand_block(type, chunk_block(type, chunk, b), (int)b, out);
+    }
+}
+
+static void expand_codebook_chunk(hr_type type, panel_chunk chunk, expanded *out)
+{
+    opened_block opened;
+    prefetch_next_chunk(type, chunk.first);
+    open_codebook_block(type, chunk.first, &opened, out->codes[0]);
+    out->factors[0][0] = opened.factor;
+    UNROLLED
+    for (int group = 0; group < HR_CHUNK / 16; group++)
+        out->scales[group] = vi_scale(opened.scales[group / 4], group % 4, false);
 }
 
 typedef vi int_tile[TILE_TOKENS][TILE_PANELS];
@@ -102,33 +137,48 @@ typedef vi int_tile[TILE_TOKENS][TILE_PANELS];
 #define FOR_TILE(t, p) UNROLLED for (size_t t = 0; (t) < tokens; (t)++) UNROLLED for (size_t p = 0; (p) < panels; (p)++)
 // clang-format on
 
-/* The partial sums of one run of one plane. */
-HR_INLINE void sum_run(hr_type type, size_t panels, size_t tokens, operand w, const hr_rounded *x, int run, int plane,
-                       int_tile partial)
+/* The partial sums of one run, for `count` planes from `first` on. */
+HR_INLINE void sum_run(hr_type type, size_t panels, size_t tokens, operand w, const hr_rounded *x, int run, int first,
+                       int count, int_tile *partial)
 {
     const int quads = run_of(type) / 4;
-    const bool has_offset = hr_layout_of(type).offset != 0 && plane == 0;
-    FOR_TILE (t, p)
-        partial[t][p] = vi_set(has_offset ? x[t].sums[w.index + run] : 0);
     UNROLLED
-    for (int i = 0; i < quads; i++) {
+    for (int k = 0; k < count; k++)
+        FOR_TILE (t, p)
+            partial[k][t][p] = vi_set(hr_layout_of(type).offset != 0 && first + k == 0 ? x[t].sums[w.index + run] : 0);
+    UNROLLED
+    for (int i = 0; i < quads * count; i++) {
+        const int quad = run * quads + i / count, k = i % count;
         vi codes[TILE_PANELS];
         UNROLLED
         for (size_t p = 0; p < panels; p++)
-            codes[p] = codes_of(type, w, p, plane, run * quads + i);
+            codes[p] = codes_of(type, w, p, first + k, quad);
         FOR_TILE (t, p)
-            partial[t][p] = vi_dot_bytes(partial[t][p], codes[p], x[t].codes + w.index * 32 + (run * quads + i) * 4);
+            partial[k][t][p] = vi_dot_bytes(partial[k][t][p], codes[p], x[t].codes + w.index * 32 + quad * 4);
     }
 }
 
+/* Adds a run's sums, times its scale if it has one. A packed block is decoded once for both planes; a tile has the
+ * registers for only one at a time. */
 HR_INLINE void add_run(hr_type type, size_t panels, size_t tokens, operand w, const hr_rounded *x, int run,
                        int_tile whole)
 {
-    int_tile partial;
-    sum_run(type, panels, tokens, w, x, run, 0, partial);
-    FOR_TILE (t, p) {
-        const vi scale = scale_of(type, w, p, run * run_of(type) / hr_layout_of(type).group);
-        whole[t][p] = vi_add_scaled(whole[t][p], partial[t][p], scale, has_short_sums(type));
+    const int planes = planes_of(type), together = w.is_packed ? planes : 1;
+    int_tile partial[1 + NARROW_SUMS];
+    UNROLLED
+    for (int plane = 0; plane < planes; plane++) {
+        if (plane % together == 0)
+            sum_run(type, panels, tokens, w, x, run, plane, together, partial);
+        FOR_TILE (t, p) {
+            vi scale = hr_layout_of(type).values == HR_CHUNK
+                           ? scale_of(type, w, p, run * run_of(type) / hr_layout_of(type).group)
+                           : vi_scale(vi_set(1), 0, false);
+            if (plane + 1 < planes) /* times 16, in each half */
+                scale = vi_left(vi_and(scale, vi_set(0x0fff0fff)), 4);
+            whole[t][p] = vi_add_scaled(whole[t][p], partial[plane % together][t][p], scale, has_short_sums(type));
+        }
+        if (together < planes)
+            __asm__ volatile("" ::: "memory"); /* as in expand_block */
     }
 }
 
@@ -157,21 +207,18 @@ HR_INLINE void sum_wide_block(hr_type type, size_t panels, size_t tokens, operan
 HR_INLINE void sum_small_block(hr_type type, size_t panels, size_t tokens, operand w, const hr_rounded *x,
                                int_tile whole)
 {
-    int_tile partial;
     if (w.is_packed)
         prefetch_ahead(w.block, hr_panel_block_bytes(type), 0, 1);
-    sum_run(type, panels, tokens, w, x, 0, 0, partial);
     if (planes_of(type) == 1) {
+        int_tile partial[1];
+        sum_run(type, panels, tokens, w, x, 0, 0, 1, partial);
         FOR_TILE (t, p)
-            whole[t][p] = vi_total(partial[t][p]);
+            whole[t][p] = vi_total(partial[0][t][p]);
         return;
     }
     FOR_TILE (t, p)
-        whole[t][p] = vi_add_scaled(vi_set(0), partial[t][p], vi_scale(vi_set(16), 0, false), false);
-    __asm__ volatile("" ::: "memory"); /* as in expand_block */
-    sum_run(type, panels, tokens, w, x, 0, 1, partial);
-    FOR_TILE (t, p)
-        whole[t][p] = vi_add_scaled(whole[t][p], partial[t][p], vi_scale(vi_set(1), 0, false), false);
+        whole[t][p] = vi_set(0);
+    add_run(type, panels, tokens, w, x, 0, whole);
 }
 
 HR_INLINE void multiply_block(hr_type type, size_t panels, size_t tokens, operand w, const hr_rounded *x, float *sums)
@@ -182,13 +229,15 @@ HR_INLINE void multiply_block(hr_type type, size_t panels, size_t tokens, operan
     else
         sum_small_block(type, panels, tokens, w, x, whole);
     FOR_TILE (t, p) {
-        vf value = vf_mul(vf_from_int(whole[t][p]), factor_of(w, p, 0));
+        vf value = vf_mul(vf_from_int(whole[t][p]), factor_of(type, w, p, 0));
+        if (hr_layout_of(type).has_base)
+            value = vf_fma(vf_from_bits(vi_set(x[t].sums[HR_CHUNK / 32 + w.index])), factor_of(type, w, p, 1), value);
         if (hr_layout_of(type).has_minimums) {
             vi minimums = vi_set(0);
             UNROLLED
-            for (int pair = 0; pair < 4; pair++)
+            for (int pair = 0; pair < minimum_pairs(type); pair++)
                 minimums = vi_dot_shorts(minimums, minimums_of(type, w, p, pair), x[t].sums[pair]);
-            value = vf_fma(vf_from_int(minimums), factor_of(w, p, 1), value);
+            value = vf_fma(vf_from_int(minimums), factor_of(type, w, p, 1), value);
         }
         float *sum = sums + t * HR_STRIP_ROWS + p * HR_LANES;
         vf_store(sum, vf_fma(value, vf_set(x[t].scales[w.index]), vf_load(sum)));
@@ -221,25 +270,14 @@ HR_INLINE size_t byte_tiles(hr_type type, size_t size, size_t first, size_t toke
     return first;
 }
 
-HR_INLINE void multiply_many_rounded(hr_type type, const hr_packed *weight, size_t strip, size_t chunk,
-                                     const hr_rounded *x, size_t tokens, float *sums)
+HR_INLINE void multiply_expanded(hr_type type, const expanded *panels, size_t blocks, const hr_rounded *x,
+                                 size_t tokens, float *sums)
 {
-    const size_t blocks = hr_layout_of(type).values == HR_CHUNK ? 1 : find_chunk(type, weight, strip, chunk, 0).blocks;
-    for (size_t panel = 0; panel < HR_STRIP_PANELS; panel += TILE_PANELS, sums += TILE_PANELS * HR_LANES) {
-        expanded panels[TILE_PANELS];
-#pragma GCC unroll 1
-        for (size_t p = 0; p < TILE_PANELS; p++) {
-            for (size_t b = 0; b < blocks; b++) {
-                const uint8_t *block = chunk_block(type, find_chunk(type, weight, strip, chunk, panel + p), b);
-                prefetch_next_chunk(type, block);
-                expand_block(type, block, (int)b, &panels[p]);
-            }
-        }
-        size_t done = byte_tiles(type, TILE_TOKENS, 0, tokens, panels, blocks, x, sums);
-        if (TILE_TOKENS > 2)
-            done = byte_tiles(type, 2, done, tokens, panels, blocks, x, sums);
-        for (size_t t = 0; t < tokens; t++)
-            for (const hr_rounded *part = t < done ? x[t].rest : &x[t]; part != NULL; part = part->rest)
-                byte_tiles(type, 1, 0, 1, panels, blocks, part, sums + t * HR_STRIP_ROWS);
-    }
+    blocks = hr_layout_of(type).values == HR_CHUNK ? 1 : blocks;
+    size_t done = byte_tiles(type, TILE_TOKENS, 0, tokens, panels, blocks, x, sums);
+    if (TILE_TOKENS > 2)
+        done = byte_tiles(type, 2, done, tokens, panels, blocks, x, sums);
+    for (size_t t = 0; t < tokens; t++)
+        for (const hr_rounded *part = t < done ? x[t].rest : &x[t]; part != NULL; part = part->rest)
+            byte_tiles(type, 1, 0, 1, panels, blocks, part, sums + t * HR_STRIP_ROWS);
 }

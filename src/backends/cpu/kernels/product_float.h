@@ -83,3 +83,25 @@ HR_INLINE void multiply_one_float(hr_type type, const hr_packed *weight, size_t 
         add_to(sums + HR_LANES, lower);
     }
 }
+
+HR_INLINE void multiply_one_fp8(const hr_packed *weight, size_t strip, const float *x, float *sums)
+{
+    const size_t block_bytes = hr_panel_block_bytes(HR_FP8);
+    const uint8_t *block = weight->data + strip * weight->strip_bytes;
+    for (size_t first = 0; first < weight->columns; first += HR_CHUNK) {
+        const size_t end = hr_min(first + HR_CHUNK, weight->columns);
+        vf upper = vf_set(0);
+        vf lower = vf_set(0);
+        for (size_t k = first; k < end; k += HR_SMALL_BLOCK, block += HR_STRIP_PANELS * block_bytes) {
+            const int columns = (int)hr_min(HR_SMALL_BLOCK, end - k);
+            prefetch_ahead(block, HR_STRIP_PANELS * block_bytes, 0, 1);
+#pragma GCC unroll 4
+            for (int i = 0; i < columns; i++) {
+                upper = vf_fma(block_float(HR_FP8, block, i), vf_set(x[k + (size_t)i]), upper);
+                lower = vf_fma(block_float(HR_FP8, block + block_bytes, i), vf_set(x[k + (size_t)i]), lower);
+            }
+        }
+        add_to(sums, upper);
+        add_to(sums + HR_LANES, lower);
+    }
+}

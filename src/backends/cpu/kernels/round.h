@@ -40,21 +40,25 @@ HR_INLINE uint32_t two_shorts(int low, int high)
     return (uint16_t)low | (uint32_t)(uint16_t)high << 16;
 }
 
-HR_INLINE void round_typed(hr_type type, const float *x, hr_rounded *out)
+/* For any type of one kin. */
+HR_INLINE void round_typed(hr_type kin, int offset, const float *x, hr_rounded *out)
 {
-    const hr_layout layout = hr_layout_of(type);
+    const hr_layout layout = hr_layout_of(kin);
     for (int b = 0; b < HR_CHUNK / layout.values; b++)
         out->scales[b] = round_block(x + b * layout.values, (size_t)layout.values, out->codes + b * layout.values);
-    const int offset = planes_of(type) == 1 ? layout.offset : layout.offset / 16;
-    int totals[HR_CHUNK / 16];
-    for (int group = 0; group < HR_CHUNK / layout.group; group++) {
+    offset = planes_of(kin) == 1 ? offset : offset / 16;
+    const int width = layout.has_minimums ? layout.group : run_of(kin);
+    int totals[HR_CHUNK / 8];
+    for (int i = 0; i < HR_CHUNK / width; i++) {
         int halves[2];
-        sum_codes(out->codes + group * layout.group, layout.group, halves);
-        totals[group] = halves[0] + halves[1];
-        out->sums[group] =
-            NARROW_SUMS ? two_shorts(-offset * halves[0], -offset * halves[1]) : (uint32_t)(-offset * totals[group]);
+        sum_codes(out->codes + i * width, width, halves);
+        totals[i] = halves[0] + halves[1];
+        out->sums[i] =
+            NARROW_SUMS ? two_shorts(-offset * halves[0], -offset * halves[1]) : (uint32_t)(-offset * totals[i]);
+        if (layout.has_base)
+            out->sums[HR_CHUNK / 32 + i] = hr_float_bits((float)totals[i]);
     }
-    for (int pair = 0; pair < (layout.has_minimums ? 4 : 0); pair++) { /* in the order of minimums_of, and negated */
+    for (int pair = 0; pair < minimum_pairs(kin); pair++) { /* in the order of minimums_of, and negated */
         const int group = pair / 2 * 4 + pair % 2;
         out->sums[pair] = two_shorts(-totals[group], -totals[group + 2]);
     }
@@ -62,14 +66,15 @@ HR_INLINE void round_typed(hr_type type, const float *x, hr_rounded *out)
 
 static void round_values(hr_type type, const float *x, hr_rounded *out)
 {
-#define ROUND(type, ...)           \
-    case type:                     \
-        round_typed(type, x, out); \
+    const int offset = hr_layout_of(type).offset;
+#define ROUND(kin, ...)                   \
+    case kin:                             \
+        round_typed(kin, offset, x, out); \
         break;
-    switch (type) {
-        HR_BLOCK_TYPES(ROUND)
+    switch (hr_kin_of(type)) {
+        HR_TILED_TYPES(ROUND)
     default:
-        break;
+        round_typed(HR_IQ2_S, offset, x, out);
     }
 #undef ROUND
     out->rest = NULL;

@@ -3,6 +3,8 @@
 // clang-format off
 #include "backends/cpu/kernels/vector.h"
 #include "backends/cpu/kernels/decode.h"
+#include "backends/cpu/kernels/codebook.h"
+#include "backends/cpu/kernels/chunk.h"
 #include "backends/cpu/kernels/product_float.h"
 #include "backends/cpu/kernels/product_bytes.h"
 #include "backends/cpu/kernels/round.h"
