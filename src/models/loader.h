@@ -122,6 +122,8 @@ typedef struct hr_vocabulary_weights {
 
 /* Whether the source has its weight. A zeroed module is never there. */
 bool hr_has_module(const hr_loader *loader, const hr_module *module, size_t layer);
+/* Lets the source have a weight that the model does not need. */
+void hr_skip_module(hr_loader *loader, const hr_module *module, size_t layer);
 
 hr_projection hr_load_projection(hr_loader *loader, const hr_module *module, size_t layer, size_t rows, size_t columns);
 /* One tensor that stacks `count` projections, of `rows[i]` rows each. */

@@ -16,6 +16,14 @@ bool hr_has_module(const hr_loader *loader, const hr_module *module, size_t laye
     return exists(loader, &names);
 }
 
+void hr_skip_module(hr_loader *loader, const hr_module *module, size_t layer)
+{
+    const hr_tensor *tensor =
+        hr_source_tensor(loader->source, hr_names_of(loader, module, layer, ".weight").stored.text);
+    if (tensor)
+        loader->used[tensor - loader->source->tensors] = true;
+}
+
 /* Whether the module has a trait that tells a folder from GGUF, and comes from a folder. */
 static bool in_folder(const hr_loader *loader, const hr_module *module, unsigned trait)
 {
