@@ -6,7 +6,7 @@
 #include "base/numbers.h"
 
 extern const hr_family hr_llama;
-extern const hr_family hr_gemma3;
+extern const hr_family hr_gemma1, hr_gemma2, hr_gemma3, hr_gemma4;
 extern const hr_family hr_gpt2;
 extern const hr_family hr_qwen2, hr_qwen2_moe, hr_qwen2_vl, hr_qwen3, hr_qwen3_moe, hr_qwen3_vl, hr_qwen3_vl_moe;
 extern const hr_family hr_qwen35, hr_qwen35_moe, hr_qwen3_next;
@@ -15,7 +15,10 @@ extern const hr_family hr_phi3;
 
 static const hr_family *const families[] = {
     &hr_llama,        /* and SmolLM, Mistral and Mixtral */
+    &hr_gemma1,       /* and CodeGemma */
+    &hr_gemma2,       /* with soft caps */
     &hr_gemma3,       /* with or without its image encoder */
+    &hr_gemma4,       /* dense, E2B and E4B, or with experts */
     &hr_gpt2,         /* and DistilGPT2 */
     &hr_qwen2,        /* and 1.5 and 2.5 */
     &hr_qwen2_moe,    /* with a shared expert */
@@ -81,7 +84,8 @@ static void refuse_variants(hr_loader *loader)
         hr_refuse_setting(loader, (hr_key){"expert_count", "num_local_experts"}, "experts in a dense architecture");
         hr_refuse_setting(loader, (hr_key){.config = "num_experts"}, "experts in a dense architecture");
     }
-    hr_refuse_setting(loader, (hr_key){.config = "use_bidirectional_attention"}, "bidirectional attention");
+    if (!hr_json_equals(hr_json_get(loader->config, "use_bidirectional_attention"), "vision")) /* images alone */
+        hr_refuse_setting(loader, (hr_key){.config = "use_bidirectional_attention"}, "bidirectional attention");
     if (!hr_load_flag(loader, (hr_key){"attention.causal", "is_causal"}, true))
         hr_loader_fail(loader, HR_ERROR_UNSUPPORTED, "its attention is bidirectional, so it cannot generate text");
 }
