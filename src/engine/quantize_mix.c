@@ -57,6 +57,10 @@ static hr_type wanted_type(const hr_mix *mix, const hr_model_shape *shape, const
 {
     if (tensor->is_vector || strcmp(tensor->name, "position_embd.weight") == 0)
         return HR_F32;
+    if (strstr(tensor->name, ".ffn_gate_inp")) /* an error in a router changes a choice */
+        return HR_F32;
+    if (tensor->experts != 0 && tensor->matrix.type->type == HR_MXFP4) /* they were trained in it */
+        return HR_MXFP4;
     if (hr_type_find(mix->type)->block_values == 1 || mix->type == HR_Q8_0)
         return mix->type;
     if (strcmp(tensor->name, "output.weight") == 0 || (shape->tied && strcmp(tensor->name, "token_embd.weight") == 0))

@@ -91,7 +91,8 @@ static hr_status refuse_quantized(const hr_source *source, const hr_json *config
 {
     const hr_json *scheme = hr_json_get(config, "quantization_config");
     const hr_json *mlx = hr_json_get(hr_json_get(config, "quantization"), "bits");
-    if (scheme == NULL && mlx == NULL)
+    if (mlx == NULL &&
+        (scheme == NULL || strcmp(hr_json_string(hr_json_get(scheme, "quant_method"), ""), "mxfp4") == 0))
         return HR_OK;
     const bool is_bitsandbytes =
         hr_json_get(scheme, "load_in_4bit") != NULL || hr_json_get(scheme, "load_in_8bit") != NULL;

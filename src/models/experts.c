@@ -112,6 +112,8 @@ static stack find_stack(const layer_experts *x, size_t kind)
 
 static bool take_stack(const layer_experts *x, stack *s)
 {
+    if (!x->loader->is_gguf && find(x, hr_expand_name(s->name.text, "_blocks", 0, "")))
+        return hr_take_mxfp4(x->loader, s->name.text, x->count, s->rows, s->columns, &s->whole);
     return hr_take_tensor(x->loader, s->name.text, x->count, s->transposed ? s->columns : s->rows,
                           s->transposed ? s->rows : s->columns, &s->whole);
 }

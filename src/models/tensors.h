@@ -21,6 +21,8 @@ void hr_count_tensor(hr_loader *loader, const hr_type_info *type, uint64_t bytes
 /* Claims and counts a tensor of [stack, rows, columns] in a type that we run, and gives it as a matrix of stack * rows
  * rows. */
 bool hr_take_tensor(hr_loader *loader, const char *name, size_t stack, size_t rows, size_t columns, hr_matrix *matrix);
+/* The same for the two tensors `name`_blocks and `name`_scales. */
+bool hr_take_mxfp4(hr_loader *loader, const char *name, size_t stack, size_t rows, size_t columns, hr_matrix *matrix);
 /* Makes the rows of a stored matrix its columns. */
 bool hr_transpose_tensor(hr_loader *loader, const char *name, hr_matrix *matrix);
 bool hr_shuffle_tensor(hr_loader *loader, const char *name, hr_matrix *matrix, hr_shuffle rows, hr_shuffle columns);

@@ -65,5 +65,8 @@ GPT_OSS = DECODER | {
 }
 MXFP4 = GPT_OSS | {"quantization_config": {"quant_method": "mxfp4"}}
 VARIANTS = {
+    # llama.cpp rounds YaRN's ramp whatever the file says, and rounds activations to 8 bits before MXFP4.
+    "gpt_oss": Variant(MXFP4, gpt_oss_weights, byte_level, "BF16", fits_llama_cpp=False, oracle=load_dequantised),
     "gpt_oss_bf16": Variant(GPT_OSS | {"rope_scaling": YARN | {"truncate": True}}, gpt_oss_weights, byte_level, "BF16"),
 }
+REPEATABLE = {"gpt_oss-mxfp4": ("gpt_oss", {}, None)}

@@ -78,6 +78,7 @@ QWEN2_VL = qwen(
     "Qwen2_5_VLForConditionalGeneration",
     rope_scaling={"type": "mrope", "mrope_section": [2, 3, 3]},
     vision_config=VISION,
+    rms_norm_eps=1e-6,  # llama.cpp does not read it for this architecture, so a larger one would show
 )
 QWEN3_VL_MOE = {
     "model_type": "qwen3_vl_moe",
