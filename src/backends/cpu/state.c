@@ -40,5 +40,7 @@ static void rows_task(void *argument, size_t index, size_t thread)
 void hr_cpu_for_rows(const hr_cpu *cpu, size_t rows, size_t width, hr_row_function *each, const void *job)
 {
     rows_job shared = {each, job, rows, hr_ceil_div(VALUES_IN_TASK, width)};
+    if (rows > 2 * shared.per_task) /* then all the threads are told in any case */
+        shared.per_task = hr_min(shared.per_task, hr_ceil_div(rows, cpu->threads));
     hr_pool_run(cpu->pool, rows_task, &shared, hr_ceil_div(rows, shared.per_task));
 }

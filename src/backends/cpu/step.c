@@ -135,6 +135,15 @@ static void finish_head(const running *r, float *head, hr_vector_id norm, size_t
     }
 }
 
+/* A head is a short piece of each token's row, which other threads wrote. Asked for together, the pieces come together.
+ */
+static void prefetch_heads(const float *first, size_t tokens, size_t stride, size_t size)
+{
+    for (size_t token = 0; token < tokens; token++)
+        for (size_t i = 0; i < size; i += HR_LANES)
+            __builtin_prefetch(first + token * stride + i, 0, 3);
+}
+
 /* Norms, rotates and stores one KV head, and its queries, for the 16 tokens whose keys share cache lines. */
 static void finish_qkv(void *argument, size_t index, size_t thread)
 {
@@ -148,7 +157,13 @@ static void finish_qkv(void *argument, size_t index, size_t thread)
     const size_t blocks = hr_ceil_div(r->tokens, HR_LANES);
     const size_t head = index / blocks;
     const size_t first = index % blocks * HR_LANES;
-    for (size_t token = first; token < hr_min(r->tokens, first + HR_LANES); token++) {
+    const size_t end = hr_min(r->tokens, first + HR_LANES);
+    if (op->k.weight != HR_NONE) {
+        const size_t at = (first * kv_heads + head) * shape.head_size;
+        prefetch_heads(program->keys + at, end - first, kv_heads * shape.head_size, shape.head_size);
+        prefetch_heads(program->values + at, end - first, kv_heads * shape.head_size, shape.head_size);
+    }
+    for (size_t token = first; token < end; token++) {
         for (size_t at = 0; at < query_width; at += shape.head_size)
             finish_head(r, hr_cpu_slot_row(program, op->out, token) + head * query_width + at, op->q_norm, token);
         if (op->k.weight == HR_NONE)

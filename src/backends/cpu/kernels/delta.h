@@ -19,7 +19,6 @@ static float convolve(const hr_delta_head *head, size_t token, size_t part, vf *
     const size_t size = hr_delta_part_size(head->shape, part), padded = hr_round_up(size, HR_LANES);
     const size_t columns = hr_state_columns(head->shape), past = head->shape->taps - 1;
     float *history = head->state + hr_delta_history_floats(head->shape, part);
-    vf squares = vf_set(0);
     for (size_t i = 0; i < size; i += HR_LANES) {
         vf sum = vf_set(0);
         for (size_t tap = 0; tap <= past; tap++) {
@@ -29,7 +28,13 @@ static float convolve(const hr_delta_head *head, size_t token, size_t part, vf *
             if (tap > 0)
                 vf_store(history + (tap - 1) * padded + i, input);
         }
-        out[i / HR_LANES] = vf_silu(sum);
+        out[i / HR_LANES] = sum;
+        if (token + 1 < head->tokens)
+            __builtin_prefetch(head->in[part] + (token + 1) * columns + i, 0, 3);
+    }
+    vf squares = vf_set(0); /* in a loop of its own, so that the long chains of several vectors overlap */
+    for (size_t i = 0; i < size; i += HR_LANES) {
+        out[i / HR_LANES] = vf_silu(out[i / HR_LANES]);
         squares = vf_fma(out[i / HR_LANES], out[i / HR_LANES], squares);
     }
     for (size_t i = padded; i < hr_round_up(size, HR_STRIPE); i += HR_LANES)
@@ -45,6 +50,10 @@ static void prepare_token(const hr_delta_head *head, size_t token, delta_token *
         const vf unit = vf_set(1 / sqrtf(part == HR_QUERY ? squares * (float)shape->key_size : squares));
         for (size_t i = 0; part != HR_VALUE && i * HR_LANES < shape->key_size; i++)
             out->parts[part][i] = vf_mul(out->parts[part][i], unit);
+    }
+    for (size_t i = 0; i < shape->value_size; i += HR_LANES) { /* for finish_token */
+        __builtin_prefetch(head->gate + token * shape->value_heads * shape->value_size + i, 0, 2);
+        __builtin_prefetch(head->out + token * shape->value_heads * shape->value_size + i, 1, 2);
     }
     const float alpha = head->alpha[token * shape->value_heads] + head->alpha_bias;
     const float exponent = head->rate * (alpha > 20 ? alpha : log1pf(expf(alpha)));

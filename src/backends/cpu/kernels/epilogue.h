@@ -1,5 +1,8 @@
 /* What follows a product's sums: bias, activation and factors, or the search for the largest. */
 
+/* A patch has a short piece of each token's row, which the processor's own prefetch does not foresee. */
+enum { FINISH_AHEAD = 6 };
+
 HR_INLINE size_t sum_index(const hr_epilogue *e, size_t token, size_t row)
 {
     return (row / HR_STRIP_ROWS * e->tokens + token) * HR_STRIP_ROWS + row % HR_STRIP_ROWS;
@@ -21,6 +24,8 @@ static void finish(const hr_epilogue *epilogue)
     for (size_t t = 0; t < e.tokens; t++) {
         float *out = e.out + t * e.stride;
         for (size_t row = 0; row < e.rows; row += HR_LANES) {
+            if (t + FINISH_AHEAD < e.tokens)
+                __builtin_prefetch(out + FINISH_AHEAD * e.stride + row, 1, 3);
             vf value = vf_activate(summed_at(&e, &e.main, t, row), e.activation);
             if (e.up.sums != NULL)
                 value = vf_mul(value, vf_up_value(summed_at(&e, &e.up, t, row), e.activation));
