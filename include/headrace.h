@@ -54,6 +54,12 @@ HR_API const int32_t *hr_prompt_tokens(const hr_prompt *prompt, size_t *count);
 
 /* Models */
 
+typedef struct hr_lora {
+    const char *path; /* a PEFT folder or a GGUF file */
+    float scale;      /* multiplies the adapter's own; 0 means 1, unless `use_scale` is set */
+    bool use_scale;
+} hr_lora;
+
 typedef struct hr_model_options {
     size_t size;
     const char *device; /* as in hr_device_options */
@@ -61,6 +67,9 @@ typedef struct hr_model_options {
     size_t context;     /* most tokens in a sequence; default: the model's own. Memory is taken as it is used */
     size_t batch;       /* most tokens in a step; default 512 */
     hr_precision precision;
+    const char *quantize; /* a type as in hr_quantize_options, given to an unquantised model as it loads; or NULL */
+    const hr_lora *loras; /* adapters, which add up */
+    size_t lora_count;
 } hr_model_options;
 
 typedef struct hr_model_info {

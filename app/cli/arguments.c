@@ -143,7 +143,8 @@ hr_status hr_cli_parse(const hr_cli_command *command, int count, char **words, h
     hr_cli_texts operands = {.items = hr_arena_alloc(arguments->arena, room, sizeof(char *))};
     arguments->stops.items = hr_arena_alloc(arguments->arena, room, sizeof(char *));
     arguments->biases.items = hr_arena_alloc(arguments->arena, room, sizeof(hr_logit_bias));
-    if (!operands.items || !arguments->stops.items || !arguments->biases.items)
+    arguments->loras.items = hr_arena_alloc(arguments->arena, room, sizeof(char *));
+    if (!operands.items || !arguments->stops.items || !arguments->loras.items || !arguments->biases.items)
         return hr_fail_memory(error);
 
     bool options_ended = false;

@@ -36,6 +36,8 @@ typedef struct hr_cli_arguments {
 
     const char *device, *precision;
     hr_cli_count threads, context, batch;
+    const char *quantize;
+    hr_cli_texts loras;
 
     const char *prompt, *file, *request;
     const char *system, *chat_template, *think;

@@ -37,6 +37,8 @@ static const hr_cli_option context[] = {
 static const hr_cli_option engine[] = {
     {"-b, --batch, --batch-size", "N", FIELD(COUNT, batch), "most tokens in a step; default 512", 1, MOST_TOKENS},
     {"--precision", "fast|exact", FIELD(CHOICE, precision), "exact keeps activations and KV in f32; default fast"},
+    {"--quantize", "TYPE", FIELD(NAME, quantize), "quantise an unquantised model as it loads, such as to q4_k_m"},
+    {"--lora", "PATH[:SCALE]", FIELD(TEXTS, loras), "a LoRA adapter, from PEFT or GGUF; may be repeated"},
     {0},
 };
 

@@ -68,6 +68,8 @@ static hr_status open_readers(evaluation *e, hr_error *error)
     /* The other model is the yardstick, so it runs as it is stored. */
     hr_cli_arguments other = *e->arguments;
     other.model = other.against;
+    other.quantize = NULL;
+    other.loras.count = 0;
     return open_reader(e, other, error);
 }
 

@@ -5,6 +5,10 @@
 #include "cli/output.h"
 #include "hub/hub.h"
 
+#include <math.h>
+#include <stdlib.h>
+#include <unistd.h>
+
 /* A name that no build has is a wrong call. One that only this build or machine lacks is the library's to refuse. */
 static hr_status check_device_name(const char *name, hr_error *error)
 {
@@ -39,8 +43,34 @@ hr_precision hr_cli_precision(const hr_cli_arguments *arguments)
     return arguments->precision && strcmp(arguments->precision, "exact") == 0 ? HR_EXACT : HR_FAST;
 }
 
+/* Reads PATH[:SCALE]. A path may hold a colon, and a hub name may end in a tag, which is never a number. */
+static hr_status read_lora(hr_arena *arena, const char *text, hr_lora *lora, hr_error *error)
+{
+    const char *colon = access(text, F_OK) == 0 ? NULL : strrchr(text, ':');
+    const char *name = text;
+    if (colon) {
+        char *end = NULL;
+        const float scale = strtof(colon + 1, &end);
+        const bool is_number = end != colon + 1 && !*end;
+        const char *before = hr_arena_string(arena, text, (size_t)(colon - text));
+        if (!before)
+            return hr_fail_memory(error);
+        if (is_number ? !isfinite(scale) || !*before : access(before, F_OK) == 0)
+            return hr_fail(error, HR_ERROR_ARGUMENT, "--lora needs PATH or PATH:SCALE, such as adapter:0.5, not '%s'",
+                           text);
+        if (is_number) {
+            *lora = (hr_lora){.scale = scale, .use_scale = true};
+            name = before;
+        }
+    }
+    return hr_hub_resolve(arena, name, HR_HUB_ADAPTER, &lora->path, error);
+}
+
 hr_status hr_cli_open_model(const hr_cli_arguments *arguments, hr_cli_model *model, hr_error *error)
 {
+    hr_lora *loras = hr_arena_alloc(arguments->arena, arguments->loras.count + 1, sizeof *loras);
+    if (!loras)
+        return hr_fail_memory(error);
     const hr_model_options options = {
         .size = sizeof options,
         .device = arguments->device,
@@ -48,8 +78,13 @@ hr_status hr_cli_open_model(const hr_cli_arguments *arguments, hr_cli_model *mod
         .context = arguments->context.value,
         .batch = arguments->batch.value,
         .precision = hr_cli_precision(arguments),
+        .quantize = arguments->quantize,
+        .loras = loras,
+        .lora_count = arguments->loras.count,
     };
     HR_TRY(check_device_name(arguments->device, error));
+    for (size_t i = 0; i < arguments->loras.count; i++)
+        HR_TRY(read_lora(arguments->arena, arguments->loras.items[i], &loras[i], error));
     HR_TRY(hr_hub_resolve(arguments->arena, arguments->model, HR_HUB_WHOLE, &model->path, error));
     HR_TRY(hr_model_open(model->path, &options, &model->model, error));
     explain_choice(hr_model_device(model->model));

@@ -21,6 +21,7 @@ static const char *const text_files[] = {
     "chat_template.jinja",   "chat_template.json",     "additional_chat_templates/*.jinja",
 };
 
+#define ADAPTER_CONFIG "adapter_config.json"
 #define DIGITS "[0-9][0-9][0-9][0-9][0-9]"
 
 /* A path split round its shard numbers, as in "model-00001-of-00003.gguf". */
@@ -159,6 +160,18 @@ static hr_status choose_folder(const hr_hub_listing *listing, hr_hub_need need, 
     return add_matches(listing, pattern, true, choice, error);
 }
 
+static hr_status choose_adapter(const hr_hub_listing *listing, hr_hub_choice *choice, hr_error *error)
+{
+    const hr_hub_file *weights = hr_hub_listing_find(listing, "adapter_model.safetensors");
+    if (!weights)
+        return hr_fail(error, HR_ERROR_UNSUPPORTED,
+                       "the repository has an adapter_config.json but no adapter_model.safetensors: load the adapter "
+                       "with PEFT, and save it again");
+    choice->entry = weights->path;
+    HR_TRY(add_weights(weights, choice, error));
+    return hr_hub_listing_add(&choice->needed, hr_hub_listing_find(listing, ADAPTER_CONFIG), error);
+}
+
 static hr_status fail_with_tags(const hr_hub_listing *listing, const char *problem, hr_error *error)
 {
     hr_arena arena = {0};
@@ -190,7 +203,13 @@ hr_status hr_hub_choose(const hr_hub_listing *listing, const char *tag, hr_hub_n
 
     const bool has_folder = find_match(listing, "*.safetensors") && hr_hub_listing_find(listing, "config.json");
     const bool has_text = hr_hub_listing_find(listing, "tokenizer.json") && need == HR_HUB_TEXT && !gguf_count;
-    if (!gguf && (has_folder || has_text))
+    const bool has_only_adapter = !gguf_count && !has_folder && !has_text;
+    if (!tag && hr_hub_listing_find(listing, ADAPTER_CONFIG) && (need == HR_HUB_ADAPTER || has_only_adapter))
+        return choose_adapter(listing, choice, error);
+    if (need == HR_HUB_ADAPTER && !gguf_count)
+        return hr_fail(error, HR_ERROR_UNSUPPORTED,
+                       "the repository has no " ADAPTER_CONFIG " and no GGUF file, so it is not an adapter");
+    if (!gguf && (has_folder || has_text) && need != HR_HUB_ADAPTER)
         return choose_folder(listing, need, choice, error);
     if (!gguf && gguf_count > 1)
         return fail_with_tags(listing, "the repository has several GGUF files, and no Q4_K_M", error);

@@ -8,7 +8,7 @@
 /* A zeroed struct is empty. Free `needed`, on failure too. */
 typedef struct hr_hub_choice {
     hr_hub_listing needed;
-    const char *entry; /* the GGUF file to open, or NULL to open the folder */
+    const char *entry; /* the GGUF file or the adapter to open, or NULL to open the folder */
     uint64_t weight_bytes;
     bool guessed; /* the weights have unusual names, which do not say how many there should be */
 } hr_hub_choice;

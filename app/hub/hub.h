@@ -10,6 +10,7 @@
 typedef enum hr_hub_need {
     HR_HUB_WHOLE,
     HR_HUB_TEXT, /* the tokenizer and the chat template. A GGUF file holds them, so it is still fetched whole */
+    HR_HUB_ADAPTER,
 } hr_hub_need;
 
 /* Turns MODEL into a local path, in `arena`. A path that exists stays as it is. A name comes from the cache, with

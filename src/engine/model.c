@@ -1,13 +1,15 @@
 /* Opening a model, and what can be asked of it. */
 #include "engine/model.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/numbers.h"
 #include "base/sized.h"
 #include "engine/defaults.h"
 #include "engine/device.h"
-#include "models/family.h"
+#include "engine/quantize_load.h"
+#include "models/lora.h"
 
 enum {
     DEFAULT_BATCH = 512,
@@ -56,17 +58,21 @@ static uint64_t bytes_per_token(const hr_plan *plan)
     return bytes;
 }
 
+/* The weights count as they will be packed: with every expert, after quantising, and with the adapters. A step reads
+ * one page of recurrent state and writes another. */
 static hr_status check_fit(const hr_model *model, hr_error *error)
 {
     const hr_backend *backend = model->device->backend;
-    const uint64_t needed = weight_bytes(&model->plan);
+    const uint64_t state = 2 * hr_plan_page_bytes(&model->plan, HR_STATE_GROUP, HR_FAST);
+    const uint64_t needed = weight_bytes(&model->plan) + state;
     const uint64_t available = backend->memory_available(model->device);
     if (needed <= available)
         return HR_OK;
     return hr_fail(error, HR_ERROR_MEMORY,
-                   "%s: the weights need %.1f MB of memory, but the %s device has %.1f MB free; use a smaller or "
+                   "%s: the weights%s need %.1f MB of memory, but the %s device has %.1f MB free; use a smaller or "
                    "more quantised model, or free some memory",
-                   model->source->path, (double)needed / 1e6, backend->name, (double)available / 1e6);
+                   model->source->path, state != 0 ? " and state" : "", (double)needed / 1e6, backend->name,
+                   (double)available / 1e6);
 }
 
 hr_status hr_model_load(hr_model *model, const hr_model_options *options, hr_error *error)
@@ -86,18 +92,53 @@ hr_status hr_model_load(hr_model *model, const hr_model_options *options, hr_err
     const hr_program_options limits = {
         .batch = model->batch, .context = model->context, .precision = options->precision};
     HR_TRY(backend->program_create(model->device, plan, &limits, &model->program, error));
+    HR_TRY(hr_quantize_plan_status(model->source, plan, error));
+    for (size_t i = 0; i < model->adapter_count; i++)
+        hr_adapter_release(&model->adapters[i]);
     hr_kv_init(&model->kv, backend, model->program, plan, options->precision);
     HR_TRY(hr_sampler_init(&model->sampler, plan->vocabulary, error));
     return hr_scheduler_init(&model->scheduler, model->batch, error);
 }
 
+static hr_status open_adapters(hr_model *model, const hr_model_options *options, hr_error *error)
+{
+    if (options->loras == NULL)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "lora_count is %zu, but loras is NULL", options->lora_count);
+    model->adapters = calloc(options->lora_count, sizeof *model->adapters);
+    if (model->adapters == NULL)
+        return hr_fail_memory(error);
+    for (size_t i = 0; i < options->lora_count; i++) {
+        const hr_lora *lora = &options->loras[i];
+        if (lora->path == NULL || lora->path[0] == '\0' || !isfinite(lora->scale))
+            return hr_fail(error, HR_ERROR_ARGUMENT, "loras[%zu] needs a path and a finite scale", i);
+        const double scale = lora->scale != 0 || lora->use_scale ? lora->scale : 1;
+        HR_TRY(hr_adapter_open(lora->path, scale, &model->adapters[model->adapter_count++], error));
+    }
+    return HR_OK;
+}
+
+/* Adapters come last, so they keep their own precision. */
+static hr_status build_plan(hr_model *model, const hr_model_options *options, hr_error *error)
+{
+    const hr_mix *mix = NULL;
+    if (options->quantize != NULL)
+        HR_TRY(hr_mix_find(options->quantize, &mix, error));
+    const hr_build_options build = {.context = options->context, .gguf_order = mix != NULL};
+    hr_model_shape shape = {0};
+    HR_TRY(hr_family_build(model->source, &build, &model->plan, &shape, error));
+    if (mix != NULL)
+        HR_TRY(hr_quantize_plan(model->source, mix, &shape, &model->plan, error));
+    if (options->lora_count == 0)
+        return HR_OK;
+    HR_TRY(open_adapters(model, options, error));
+    return hr_lora_apply(&model->plan, &shape, model->adapters, model->adapter_count, error);
+}
+
 static hr_status open_parts(hr_model *model, const char *path, const hr_model_options *options, hr_error *error)
 {
     const hr_device_options device = HR_INIT(hr_device_options, .name = options->device, .threads = options->threads);
-    hr_model_shape shape = {0};
     HR_TRY(hr_source_open(path, HR_SOURCE_WHOLE, &model->source, error));
-    HR_TRY(
-        hr_family_build(model->source, &(hr_build_options){.context = options->context}, &model->plan, &shape, error));
+    HR_TRY(build_plan(model, options, error));
     HR_TRY(hr_device_open(&device, &model->device, error));
     return hr_model_load(model, options, error);
 }
@@ -159,6 +200,9 @@ void hr_model_close(hr_model *model)
     if (model->tokenizer != NULL)
         hr_tokenizer_free(model->tokenizer);
     hr_plan_free(&model->plan);
+    for (size_t i = 0; i < model->adapter_count; i++)
+        hr_adapter_close(&model->adapters[i]);
+    free(model->adapters);
     if (model->source != NULL)
         hr_source_close(model->source);
     free(model);

@@ -10,6 +10,8 @@
 
 struct hr_model {
     hr_source *source;
+    struct hr_adapter *adapters;
+    size_t adapter_count;
     hr_plan plan;
     hr_tokenizer *tokenizer;
     hr_template *chat; /* NULL until it is first asked for */

@@ -13,11 +13,20 @@ typedef struct batch {
     const hr_export_tensor *tensor;
     const hr_type_info *type;
     size_t row_bytes, first_row;
-    float limit;    /* the largest magnitude that is stored as a finite value */
     float *scratch; /* [threads, columns] */
     float *unfit;   /* [rows]: the first value of each row that cannot be stored, or 0 */
     uint8_t *out;   /* [rows, row_bytes] */
 } batch;
+
+float hr_find_unfit(const hr_type_info *type, const float *values, size_t count)
+{
+    /* Blocks have f16 scales. */
+    const float limit = type->type == HR_F32 ? FLT_MAX : type->type == HR_BF16 ? hr_bf16_to_float(0x7f7f) : 65504;
+    for (size_t i = 0; i < count; i++)
+        if (!(fabsf(values[i]) <= limit))
+            return values[i];
+    return 0;
+}
 
 static void convert_row(void *job, size_t index, size_t thread)
 {
@@ -26,12 +35,9 @@ static void convert_row(void *job, size_t index, size_t thread)
     const size_t row = work->first_row + index;
     float *values = work->scratch + thread * matrix->columns;
     hr_matrix_decode_row(matrix, row, values);
-    for (size_t i = 0; i < matrix->columns; i++) {
-        if (!(fabsf(values[i]) <= work->limit)) {
-            work->unfit[index] = values[i];
-            return;
-        }
-    }
+    work->unfit[index] = hr_find_unfit(work->type, values, matrix->columns);
+    if (work->unfit[index] != 0)
+        return;
     uint8_t *out = work->out + index * work->row_bytes;
     if (matrix->type == work->type) /* encoding blocks again would add error */
         hr_matrix_read_row(matrix, row, 0, matrix->columns, out);
@@ -55,7 +61,7 @@ static hr_status refuse_unfit(const batch *work, size_t rows, hr_error *error)
 }
 
 /* Each row of a transposed matrix reads all of its pages. */
-static void release_rows(const hr_matrix *matrix, size_t first, size_t count)
+void hr_release_converted(const hr_matrix *matrix, size_t first, size_t count)
 {
     const hr_matrix part = matrix->transposed ? *matrix : hr_matrix_rows(matrix, first, count);
     if (!matrix->transposed || first + count == matrix->rows)
@@ -71,7 +77,7 @@ static hr_status write_batches(hr_pool *pool, batch *work, size_t batch_rows, hr
         hr_pool_run(pool, convert_row, work, rows);
         HR_TRY(refuse_unfit(work, rows, error));
         HR_TRY(hr_new_file_write(file, work->out, rows * work->row_bytes, error));
-        release_rows(matrix, work->first_row, rows);
+        hr_release_converted(matrix, work->first_row, rows);
     }
     const size_t bytes = matrix->rows * work->row_bytes;
     return hr_new_file_write(file, zeros, hr_round_up(bytes, HR_GGUF_ALIGNMENT) - bytes, error);
@@ -83,8 +89,6 @@ hr_status hr_quantize_tensor(hr_pool *pool, const hr_export_tensor *tensor, cons
     const size_t columns = tensor->matrix.columns;
     const size_t batch_rows = hr_min(hr_ceil_div(BATCH_VALUES, columns), tensor->matrix.rows);
     batch work = {tensor, type, hr_row_bytes(type, columns)};
-    /* Blocks have f16 scales. */
-    work.limit = type->type == HR_F32 ? FLT_MAX : type->type == HR_BF16 ? hr_bf16_to_float(0x7f7f) : 65504;
     work.scratch = calloc(hr_size_mul(hr_pool_threads(pool), columns), sizeof *work.scratch);
     work.unfit = calloc(batch_rows, sizeof *work.unfit);
     work.out = calloc(batch_rows, work.row_bytes);

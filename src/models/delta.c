@@ -88,16 +88,26 @@ typedef struct unfused {
     size_t heads, rows[4]; /* of each kind in one head */
 } unfused;
 
-static void make_unfused(const void *recipe, size_t row, size_t first, size_t columns, uint8_t *to)
+static unfused unfused_shape(const hr_state *s)
 {
-    const unfused *u = recipe;
+    const size_t values = value_width(s) / s->key_heads;
+    return (unfused){.heads = s->key_heads, .rows = {s->key_size, s->key_size, values, values}};
+}
+
+static size_t fused_row(const unfused *u, size_t row)
+{
     size_t kind = 0, offset = 0;
     for (; row >= u->heads * u->rows[kind]; kind++) {
         row -= u->heads * u->rows[kind];
         offset += u->rows[kind];
     }
-    const size_t head_start = row / u->rows[kind] * (u->source.rows / u->heads);
-    hr_matrix_read_row(&u->source, head_start + offset + row % u->rows[kind], first, columns, to);
+    return row / u->rows[kind] * (u->rows[0] + u->rows[1] + u->rows[2] + u->rows[3]) + offset + row % u->rows[kind];
+}
+
+static void make_unfused(const void *recipe, size_t row, size_t first, size_t columns, uint8_t *to)
+{
+    const unfused *u = recipe;
+    hr_matrix_read_row(&u->source, fused_row(u, row), first, columns, to);
 }
 
 /* Any run of rows is spread over the whole source. */
@@ -111,13 +121,12 @@ static void release_unfused(const void *recipe, size_t first, size_t count)
 static void load_unfused(hr_loader *loader, const hr_state *s, size_t layer, hr_projection *parts)
 {
     const size_t rows[] = {hr_state_columns(s), value_width(s)}, hidden = loader->shape->hidden;
-    const size_t values = value_width(s) / s->key_heads;
     const hr_tensor_names names = hr_names_of(loader, &fused_mixed_gate, layer, ".weight");
     unfused *u = hr_loader_alloc(loader, 1, sizeof *u);
     parts[0] = parts[1] = (hr_projection){HR_NONE, HR_NONE};
     if (!u)
         return;
-    *u = (unfused){.heads = s->key_heads, .rows = {s->key_size, s->key_size, values, values}};
+    *u = unfused_shape(s);
     if (!hr_take_tensor(loader, names.stored.text, 1, rows[0] + rows[1], hidden, &u->source))
         return;
     const hr_matrix whole = {.type = u->source.type,
@@ -136,6 +145,25 @@ static void load_unfused(hr_loader *loader, const hr_state *s, size_t layer, hr_
     }
 }
 
+/* A PEFT adapter is for the fused tensor, however the model's file holds it. */
+static void note_fused_rows(hr_loader *loader, const hr_state *s, size_t layer, const hr_projection *parts)
+{
+    const unfused shape = unfused_shape(s);
+    const size_t count = hr_state_columns(s) + value_width(s);
+    const char *name = hr_origin_of(loader, &fused_mixed_gate, layer).folder;
+    uint32_t *rows = hr_loader_alloc(loader, count, sizeof *rows);
+    if (!rows)
+        return;
+    for (size_t row = 0; row < count; row++)
+        rows[row] = (uint32_t)fused_row(&shape, row);
+    for (size_t i = 0; i < 2; i++) {
+        hr_matrix_origin *origin = &loader->shape->origins[parts[i].weight];
+        origin->folder = name;
+        origin->folder_rows = rows + i * hr_state_columns(s) - origin->first_row;
+        origin->folder_row_count = count;
+    }
+}
+
 static void load_mixed_and_gate(hr_loader *loader, const hr_delta *delta, size_t layer, hr_projection *parts)
 {
     const hr_state *s = &delta->state;
@@ -148,6 +176,8 @@ static void load_mixed_and_gate(hr_loader *loader, const hr_delta *delta, size_t
         parts[0] = load_matrix(loader, &mixed, layer, rows[0], hidden, (hr_layout){mixed_to_gguf(delta)});
         parts[1] = load_matrix(loader, &gate, layer, rows[1], hidden, (hr_layout){to_gguf(delta, 0, s->value_size)});
     }
+    if (delta->fused)
+        note_fused_rows(loader, s, layer, parts);
 }
 
 static void load_beta_and_alpha(hr_loader *loader, const hr_delta *delta, size_t layer, hr_projection *parts)

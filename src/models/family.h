@@ -30,6 +30,10 @@ typedef struct hr_matrix_origin {
     size_t rows, first_row;
     hr_layout layout;
     size_t experts, expert; /* it is number `expert` of so many, or they are 0 */
+    /* If a folder has these rows among others, in an order that no shuffle gives: the place of each, and how many rows
+     * there are in all. */
+    const uint32_t *folder_rows;
+    size_t folder_row_count;
 } hr_matrix_origin;
 
 /* What a model is: for people, and for what rewrites its plan. */

@@ -56,8 +56,19 @@ class Sized(Structure):
         super().__init__(size=ctypes.sizeof(self), **values)
 
 
+class Lora(Structure):
+    _fields_ = [("path", c_char_p), ("scale", c_float), ("use_scale", c_bool)]
+
+
 class ModelOptions(Sized):
-    _fields_ = [("device", c_char_p), *fields(c_size_t, "threads context batch"), ("precision", c_int)]
+    _fields_ = [
+        ("device", c_char_p),
+        *fields(c_size_t, "threads context batch"),
+        ("precision", c_int),
+        ("quantize", c_char_p),
+        ("loras", POINTER(Lora)),
+        ("lora_count", c_size_t),
+    ]
 
 
 class ModelInfo(Sized):
@@ -192,8 +203,12 @@ class Template(Handle):
 class Model(Handle):
     """Each method works in a sequence of its own."""
 
-    def __init__(self, path, device="cpu", precision="exact", threads=1, **sizes):
+    def __init__(self, path, device="cpu", precision="exact", threads=1, quantize=None, loras=(), **sizes):
+        """An adapter is a path, or a path and its scale."""
         options = ModelOptions(device=device.encode(), precision=PRECISIONS[precision], threads=threads, **sizes)
+        adapters = [Lora(to_c(lora[0]), lora[1], True) if type(lora) is tuple else Lora(to_c(lora)) for lora in loras]
+        options.loras, options.lora_count = (Lora * len(adapters))(*adapters), len(adapters)
+        options.quantize = to_c(quantize)
         super().__init__(create("hr_model_open", path, options), "hr_model_close")
 
     @property

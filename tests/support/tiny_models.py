@@ -320,6 +320,12 @@ def write(folder, name, edit=None, **settings):
     return folder
 
 
+def one_of_each_architecture():
+    """The first variant of each model_type that GGUF can hold, for tests that need not try them all."""
+    first = {variant.config["model_type"]: name for name, variant in reversed(VARIANTS.items()) if variant.fits_gguf}
+    return [name for name in reversed(first.values()) if name not in ("mistral", "ministral", "gemma3_multimodal")]
+
+
 REPEATABLE = {}  # more files for test_repeatable.py: a label, then the variant, its settings and a type or None
 for module in pkgutil.iter_modules([str(Path(__file__).with_name("families"))]):
     family = importlib.import_module(f"support.families.{module.name}")

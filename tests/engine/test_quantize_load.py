@@ -1,0 +1,52 @@
+"""Quantising a model as it loads gives the model that `quantize` writes."""
+
+import numpy as np
+import pytest
+from support import faithful, tiny_models
+from support.faithful import assert_same_bits
+from support.gpu import ON_GPU
+from support.library import HeadraceError, Model
+
+TOKENS = faithful.TOKENS[:40]
+WIDE = {"hidden_size": 512, "intermediate_size": 288}  # K-quants, and the types that stand in for them
+
+
+def run(path, **options):
+    with Model(path, precision="fast", **options) as model:
+        return model.logits(TOKENS), model.info.weight_bytes
+
+
+def assert_same_model(found, wanted):
+    assert found[1] == wanted[1]
+    assert_same_bits(found[0], wanted[0])
+
+
+@pytest.mark.parametrize("device", ["cpu", ON_GPU])
+@pytest.mark.parametrize("name", tiny_models.one_of_each_architecture())
+def test_each_family_has_the_bits_of_its_written_file(tiny_model, tiny_gguf, name, device):
+    wanted = run(tiny_gguf(name, "q4_k_m"), device=device)
+    for source in (tiny_model(name), tiny_gguf(name)):
+        assert_same_model(run(source, quantize="q4_k_m", device=device, threads=3), wanted)
+
+
+@pytest.mark.parametrize("device", ["cpu", ON_GPU])
+@pytest.mark.parametrize("weight_type", ["Q4_K_M", "q8_0", "bf16"])
+def test_long_rows_have_the_blocks_of_the_written_file(tiny_model, tiny_gguf, weight_type, device):
+    found = run(tiny_model("llama_biased", **WIDE), quantize=weight_type, device=device)
+    assert_same_model(found, run(tiny_gguf("llama_biased", weight_type, **WIDE), device=device))
+
+
+def test_a_quantised_model_and_an_unknown_type_are_refused(tiny_model, tiny_gguf):
+    with pytest.raises(HeadraceError, match=r"already quantised \(token_embd is Q8_0\)"):
+        Model(tiny_gguf("llama", "q8_0"), quantize="q4_0")
+    with pytest.raises(HeadraceError, match=r'"q9".*q4_k_m'):
+        Model(tiny_model("llama"), quantize="q9")
+
+
+@pytest.mark.parametrize(("value", "words"), [(np.nan, "holds NaN"), (1e6, "too large for Q8_0")])
+def test_a_weight_that_the_type_cannot_hold_is_named(tmp_path, value, words):
+    def spoil(_, tensors):
+        tensors["model.layers.1.mlp.up_proj.weight"][7, 3] = value
+
+    with pytest.raises(HeadraceError, match=f"blk.1.ffn_up .*{words}"):
+        Model(tiny_models.write(tmp_path, "llama3", spoil), quantize="q8_0")

@@ -1,0 +1,196 @@
+"""LoRA adapters give the logits of their merged weights, of `peft` and of llama.cpp, or are refused by name."""
+
+import json
+import math
+import shutil
+
+import gguf
+import numpy as np
+import pytest
+from support import adapters, faithful, gguf_files, tiny_models
+from support.adapters import ALPHA, RANK, merge_folder, merge_gguf, write_gguf, write_peft
+from support.faithful import TOLERANCE, assert_same_bits, worst_error
+from support.gpu import ON_GPU
+from support.library import HeadraceError, Model
+
+TOKENS = faithful.TOKENS[:70]
+DEVICES = ["cpu", ON_GPU]
+FAMILIES = tiny_models.one_of_each_architecture()
+UP = "base_model.model.model.layers.0.mlp.up_proj"
+
+
+def logits(path, **options):
+    with Model(path, **options) as model:
+        return model.logits(TOKENS)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", FAMILIES)
+def test_either_format_of_adapter_on_either_format_of_model_is_the_merged_model(
+    tiny_model, tiny_gguf, tmp_path, name, device
+):
+    folder, file, peft, converted = tiny_model(name), tiny_gguf(name), tmp_path / "peft", tmp_path / "lora.gguf"
+    merged = {
+        peft: merge_folder(tmp_path / "merged", folder, (write_peft(peft, folder), ALPHA / RANK)),
+        converted: merge_gguf(tmp_path / "merged.gguf", file, write_gguf(converted, file), ALPHA / RANK),
+    }
+    plain = logits(folder)
+    for adapter, model in merged.items():
+        expected = logits(model)
+        assert worst_error(plain, expected) > 0.1
+        for base in (folder, file):
+            assert worst_error(logits(base, device=device, loras=[adapter]), expected) <= TOLERANCE, (adapter, base)
+
+
+@pytest.mark.parametrize("device", [*DEVICES, "reference"])
+def test_adapters_add_up_each_with_its_own_scales(tiny_model, tiny_gguf, tmp_path, device):
+    folder, wide, patterned = tiny_model("llama_biased"), tmp_path / "wide", tmp_path / "patterned"
+    first = write_peft(wide, folder, r".*(q|v|down)_proj.weight", lambda _: 300, r=300, use_rslora=True, lora_alpha=20)
+    second = write_peft(
+        patterned,
+        folder,
+        rank_of=lambda name: 1 if "k_proj" in name else RANK,
+        rank_pattern={"k_proj": 1, "proj": 99},  # a pattern starts at a dot
+        alpha_pattern={r"^model\.layers\.1\..*[qk]_proj": 2, "q_proj": 3.5},  # and the first that matches wins
+    )
+
+    def scale(name):
+        alpha = 2 if ".1.self_attn.q" in name or ".1.self_attn.k" in name else 3.5 if "q_proj" in name else ALPHA
+        return -0.5 * alpha / (1 if "k_proj" in name else RANK)
+
+    expected = logits(merge_folder(tmp_path / "merged", folder, (first, 20 / math.sqrt(300)), (second, scale)))
+    found = logits(tiny_gguf("llama_biased"), device=device, loras=[wide, (patterned, -0.5)])
+    assert worst_error(found, expected) <= TOLERANCE
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_model_and_the_adapter_may_both_be_quantised(tiny_model, tiny_gguf, tmp_path, device):
+    base, adapter = tiny_gguf("llama", "q4_k_m", **tiny_models.WIDE), tmp_path / "lora.gguf"
+    products = write_gguf(adapter, base, 32, gguf.GGMLQuantizationType.Q8_0, **{"adapter.lora.alpha": 0.0})
+    expected = logits(merge_gguf(tmp_path / "merged.gguf", base, products, 1))
+    found = logits(base, device=device, loras=[adapter])
+    assert worst_error(found, expected) <= TOLERANCE
+    assert worst_error(logits(base, device=device, precision="fast", loras=[adapter]), expected) <= 0.05
+    folder = tiny_model("llama", **tiny_models.WIDE)
+    assert_same_bits(logits(folder, device=device, quantize="q4_k_m", loras=[adapter]), found)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("precision", ["fast", "exact"])
+def test_the_batch_changes_no_bit_and_nor_does_a_scale_of_zero(tiny_model, tiny_gguf, tmp_path, precision, device):
+    base, adapter = tiny_gguf("llama", "q8_0"), tmp_path / "peft"
+    options = {"device": device, "precision": precision}
+    write_peft(adapter, tiny_model("llama"), dtype="BF16")
+    whole = logits(base, loras=[adapter], **options)
+    for batch, threads in [(1, 1), (9, 3)]:
+        assert_same_bits(logits(base, loras=[adapter], batch=batch, threads=threads, **options), whole)
+    assert_same_bits(logits(base, loras=[(adapter, 0)], **options), logits(base, **options))
+
+
+def add_pair(module, outputs=160, inputs=64, rank=RANK):
+    a, b = adapters.random_pair(module, outputs, inputs, rank)
+    return lambda tensors: tensors.update({f"{module}.lora_A.weight": a, f"{module}.lora_B.weight": b})
+
+
+def add_tensor(name, *shape):
+    return lambda tensors: tensors.update({name: np.zeros(shape, np.float32)})
+
+
+def test_names_follow_any_class_of_model_and_an_image_encoder_is_skipped(tiny_model, tmp_path):
+    def as_newer_transformers_names_them(tensors):
+        for name in list(tensors):
+            tensors[name.replace("language_model.model.", "model.language_model.")] = tensors.pop(name)
+        vision(tensors)
+
+    folder = tiny_model("gemma3_multimodal")
+    vision = add_pair("base_model.model.model.vision_tower.vision_model.encoder.layers.0.self_attn.q_proj", 16, 16)
+    products = write_peft(tmp_path / "peft", folder, edit=as_newer_transformers_names_them)
+    expected = logits(merge_folder(tmp_path / "merged", folder, (products, ALPHA / RANK)))
+    assert worst_error(logits(folder, loras=[tmp_path / "peft"]), expected) <= TOLERANCE
+
+    write_peft(tmp_path / "vision", folder, target="nothing", edit=vision)
+    assert_refused(folder, tmp_path / "vision", "unsupported", "only parts that headrace does not run")
+
+
+def assert_refused(model, adapter, status, words):
+    with pytest.raises(HeadraceError) as caught:
+        Model(model, loras=[adapter])
+    assert caught.value.status == status, caught.value
+    assert str(adapter) in str(caught.value)
+    assert words in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "words"),
+    [
+        ({"use_dora": True}, "unsupported", "DoRA"),
+        ({"modules_to_save": ["lm_head"]}, "unsupported", "modules_to_save"),
+        ({"target_parameters": ["mlp.experts.down_proj"]}, "unsupported", "target_parameters"),
+        ({"alora_invocation_tokens": [5]}, "unsupported", "alora_invocation_tokens"),
+        ({"layer_replication": [[0, 2], [1, 2]]}, "unsupported", "layer_replication"),
+        ({"init_lora_weights": "pissa_niter_4"}, "unsupported", "pissa"),
+        ({"peft_type": "IA3"}, "unsupported", "IA3"),
+        ({"r": 8}, "format", "has rank 6, but adapter_config.json calls for 8"),
+        ({"lora_alpha": "16"}, "format", "lora_alpha"),
+        ({"use_rslora": "false"}, "format", "use_rslora"),
+        ({"alpha_pattern": ["q_proj"]}, "format", "alpha_pattern"),
+        ({"alpha_pattern": {"q_proj(": 1}}, "format", "q_proj("),
+        ({"alpha_pattern": {"(.|.|.)*[!?]": 1}}, "format", "limit"),
+        ({"target": "nothing"}, "format", "no tensors"),
+        ({"edit": lambda tensors: tensors.pop(f"{UP}.lora_A.weight")}, "format", "up_proj.lora_A.weight is missing"),
+        ({"edit": add_tensor(f"{UP}.lora_B.weight", 160, 5)}, "format", "a B of rank 5"),
+        ({"edit": add_tensor(f"{UP}.lora_A.weight", 0, 64)}, "format", "empty"),
+        ({"edit": add_tensor(f"{UP}.lora_A.weight", 2, 6, 64)}, "unsupported", "experts or a convolution"),
+        ({"edit": add_tensor(f"{UP}.base_layer.bias", 160)}, "unsupported", "up_proj.base_layer.bias"),
+        ({"edit": add_tensor("model.embed_tokens.lora_embedding_A", 6, 400)}, "unsupported", "an embedding"),
+        ({"edit": add_pair("base_model.model.lm_head", 400)}, "unsupported", "the head"),
+        ({"edit": add_pair(UP.replace("mlp", "mlp.experts.3"))}, "unsupported", "a LoRA on experts"),
+        ({"edit": add_pair(UP.replace(".0.", ".2."))}, "format", "layers.2.mlp.up_proj is not a projection"),
+        ({"edit": add_pair(UP, 128)}, "format", "[128, 64], but the model's is [160, 64]"),
+        ({"edit": add_pair(UP, 160, 96)}, "format", "[160, 96], but the model's is [160, 64]"),
+    ],
+)
+def test_a_peft_adapter_that_cannot_be_applied_is_refused_by_name(tiny_model, tmp_path, fault, status, words):
+    write_peft(tmp_path / "peft", tiny_model("llama3"), **fault)
+    assert_refused(tiny_model("llama3"), tmp_path / "peft", status, words)
+
+
+@pytest.mark.parametrize(
+    ("values", "tensors", "status", "words"),
+    [
+        ({"general.architecture": "qwen2"}, {}, "format", 'architecture "qwen2"'),
+        ({"general.type": "model"}, {}, "format", "not an adapter"),
+        ({"adapter.type": "other"}, {}, "unsupported", "adapter.type"),
+        ({"adapter.lora.alpha": "16"}, {}, "format", "adapter.lora.alpha"),
+        ({"adapter.alora.invocation_tokens": [5]}, {}, "unsupported", "invocation_tokens"),
+        ({}, {"blk.0.attn_norm.weight": (64,)}, "unsupported", "blk.0.attn_norm.weight"),
+        ({}, {"token_embd.weight.lora_a": (400, 6), "token_embd.weight.lora_b": (64, 6)}, "unsupported", "embedding"),
+    ],
+)
+def test_a_gguf_adapter_that_cannot_be_applied_is_refused_by_name(tiny_gguf, tmp_path, values, tensors, status, words):
+    write_gguf(tmp_path / "sound.gguf", tiny_gguf())
+    added = {name: np.zeros(shape, np.float32) for name, shape in tensors.items()}
+    faulty = gguf_files.rewrite(tmp_path / "sound.gguf", tmp_path / "faulty.gguf", values, added)
+    assert_refused(tiny_gguf(), faulty, status, words)
+
+
+def test_an_adapter_is_found_by_any_of_its_files_and_is_not_taken_for_a_model(tiny_model, tmp_path):
+    model, peft, beside = tiny_model("llama"), tmp_path / "peft", tmp_path / "beside a modèl"
+    write_peft(peft, model)
+    expected = logits(model, loras=[peft])
+    shutil.copytree(model, beside)
+    shutil.copytree(peft, beside, dirs_exist_ok=True)
+    config = json.loads((peft / "adapter_config.json").read_text())
+    (beside / "adapter_config.json").write_text(json.dumps(config, indent=2), "utf-16", newline="\r\n")
+    for path in (peft / "adapter_config.json", peft / "adapter_model.safetensors", beside):
+        assert_same_bits(logits(model, loras=[path]), expected)
+
+    assert_refused(model, model, "format", "no adapter_config.json")
+    for path in (peft, peft / "adapter_model.safetensors"):
+        with pytest.raises(HeadraceError, match="is an adapter, not a model"):
+            Model(path)
+    (peft / "adapter_model.safetensors").rename(peft / "adapter_model.bin")
+    assert_refused(model, peft, "format", "PyTorch pickle")
+    for lora in ("", (peft, math.nan)):
+        with pytest.raises(HeadraceError, match="needs a path and a finite scale"):
+            Model(model, loras=[lora])
