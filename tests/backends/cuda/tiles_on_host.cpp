@@ -24,6 +24,7 @@
 #define quad_id() (lane / 4)
 #define quad_lane() (lane % 4)
 #define lane_id() lane
+#define __all_sync(lanes, holds) (holds) /* each lane decides alone, so that one tile tries both ways */
 #define shared_end() (shared + sizeof shared)
 using std::max;
 
@@ -114,6 +115,8 @@ static void decode_lane(tile<TYPE> t, const hr_cuda_matrix &matrix, int across, 
 {
     load_tile(t, tile_at<TYPE>(matrix, 0, across));
     pair_factors<TYPE> factors;
+    if constexpr (TYPE == HR_MXFP4)
+        factors.is_small = has_small_scales(t);
     shuffles = 0;
     for (int word = 0; word < format_of(TYPE).words; word++) {
         uint4 a[2];

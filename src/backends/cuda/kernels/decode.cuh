@@ -136,9 +136,16 @@ DEVICE uint32_t multiply_pair(uint32_t a, uint32_t b)
     return fma_pair(a, b, 0x80008000);
 }
 
+/* Whether no scale of a tile is above 1, as is usual. They can then take the lift after all, with the same results. */
+DEVICE bool has_small_scales(const tile<HR_MXFP4> &t)
+{
+    return __all_sync(ALL_LANES, (t.tail & 0x8080) == 0);
+}
+
 /* The factors of the two blocks that are being decoded, as pairs of bf16. */
 template <hr_type TYPE> struct pair_factors {
     uint32_t x[2], y[2];
+    bool is_small = false; /* a constant, which has_small_scales allows */
 
     /* Call for each word in turn. */
     __device__ __forceinline__ void update(const tile<TYPE> &t, int word)
@@ -156,7 +163,8 @@ template <hr_type TYPE> struct pair_factors {
     {
         if constexpr (TYPE == HR_MXFP4) { /* hr_mxfp4_step: the second line passes through its two subnormal steps */
             const uint32_t exponents = __byte_perm(t.tail, 0, 0x4040 + 0x101 * side);
-            x[side] = max((int)(exponents * 128 - 0x00800080), (int)(exponents * 32 + 0x00200020));
+            x[side] = is_small ? exponents * 128 + 0x3f003f00
+                               : max((int)(exponents * 128 - 0x00800080), (int)(exponents * 32 + 0x00200020));
         } else if constexpr (TYPE == HR_FP8) { /* y is what x rounds off, since one scale may serve a whole matrix */
             const float scale = __uint_as_float(t.r[scale_register(format_of(TYPE)) + side]);
             x[side] = two_bf16(scale, scale);
@@ -190,7 +198,8 @@ DEVICE void decode_pairs(const tile<TYPE> &t, const pair_factors<TYPE> &factors,
         const uint32_t lift = (__float_as_uint(minifloat_lift(TYPE)) >> 16) * 0x10001;
         UNROLL
         for (int p = 0; p < 4; p++) {
-            const uint32_t levels = multiply_pair(minifloat_pair(t, word, side, p), lift);
+            const uint32_t codes = minifloat_pair(t, word, side, p);
+            const uint32_t levels = factors.is_small ? codes : multiply_pair(codes, lift);
             pairs[p] = TYPE == HR_FP8 ? fma_pair(levels, x, multiply_pair(levels, y)) : multiply_pair(levels, x);
         }
     } else if constexpr (f.coding == POINTS) {

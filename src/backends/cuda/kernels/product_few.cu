@@ -31,6 +31,13 @@ BOTH constexpr int fragments_of(int groups)
     return groups < 1 ? 1 : groups;
 }
 
+/* Each tile in flight is one more copy of its decoder. A rare type's takes long enough for the other warps to hide a
+ * load behind it. */
+BOTH constexpr int depth_of(hr_type type, int groups)
+{
+    return groups > 1 && is_rare(type) ? 8 / format_of(type).words : groups > 2 ? 2 : format_of(type).depth;
+}
+
 extern __shared__ float4 partials[]; /* [segments, 2, fragments, lanes], and then for one token each segment's ring */
 
 /* A block's work, and its hand-over of sums. Rounds take turns between two sets of barriers and of shared memory. */
@@ -154,10 +161,27 @@ template <int WORDS, int DEPTH> struct warp_input<ONE_TOKEN, WORDS, DEPTH> {
     }
 };
 
+template <hr_type TYPE, int GROUPS>
+DEVICE void add_tile(const tile<TYPE> &t, pair_factors<TYPE> factors, const uint4 *(&x)[GROUPS],
+                     float (&sums)[GROUPS][4])
+{
+    UNROLL
+    for (int word = 0; word < format_of(TYPE).words; word++) {
+        uint4 a[2];
+        decode_fast(t, factors, word, a);
+        UNROLL
+        for (int g = 0; g < GROUPS; g++) {
+            const uint4 b = x[g][word * 4];
+            mma<true>(sums[g], a[0], b.x, b.y);
+            mma<true>(sums[g], a[1], b.z, b.w);
+        }
+    }
+}
+
 template <int KIND, hr_type TYPE, int GROUPS>
 DEVICE void sum_fast(tile<TYPE>, const hr_cuda_product &p, const hr_cuda_matrix &weight, const block_work<GROUPS> &work)
 {
-    constexpr int words = format_of(TYPE).words, depth = GROUPS <= 2 ? format_of(TYPE).depth : 2;
+    constexpr int words = format_of(TYPE).words, depth = depth_of(TYPE, GROUPS);
     const int first = work.segment * weight.segment, count = min(weight.segment, weight.tiles - first);
     const uint8_t *next = job_tile<TYPE>(weight, work.job, work.row_tile, first);
     const int jump = work.row_step * weight.tiles - count + 1;
@@ -188,18 +212,12 @@ DEVICE void sum_fast(tile<TYPE>, const hr_cuda_product &p, const hr_cuda_matrix 
         UNROLL
         for (int g = 0; g < GROUPS; g++)
             x[g] = input.open_tile(across, count, g);
-        pair_factors<TYPE> factors;
-        UNROLL
-        for (int word = 0; word < words; word++) {
-            uint4 a[2];
-            decode_fast(t, factors, word, a);
-            UNROLL
-            for (int g = 0; g < GROUPS; g++) {
-                const uint4 b = x[g][word * 4];
-                mma<true>(sums[g], a[0], b.x, b.y);
-                mma<true>(sums[g], a[1], b.z, b.w);
-            }
-        }
+        if constexpr (KIND != ONE_TOKEN || TYPE != HR_MXFP4)
+            add_tile(t, {}, x, sums);
+        else if (has_small_scales(t))
+            add_tile(t, {.is_small = true}, x, sums);
+        else
+            add_tile(t, {}, x, sums);
         load_next(t);
         if (++across == count) {
             across = 0;

@@ -1,19 +1,25 @@
 /* Products for many tokens, where the tensor cores set the pace.
  *
- * A warp owns two rows of tiles and 64 tokens for the whole of K, and loads its weights straight into registers. The
- * warps of a block share the tokens, which pass through shared memory a step at a time, in the order of the fragments.
+ * A warp owns one or two rows of tiles and 64 tokens for the whole of K, and loads its weights straight into registers.
+ * The warps of a block share the tokens, which pass through shared memory a step at a time, in the order of the
+ * fragments.
  *
  * Order: that of product_few.cu. At the end of each segment of K the sums are added to a second set and start again. */
 #include "backends/cuda/kernels/epilogue.cuh"
 
 enum {
-    WARP_TILES = 2,
-    GROUPS = 8, /* of 8 tokens. With both sets of sums that is 128 registers */
+    GROUPS = 8, /* of 8 tokens. With both sets of sums that is 64 registers for each row of tiles */
     STAGES = 3,
     STAGE_SIZE = GROUPS * 4 * 32, /* [group, word, lane] of 16 bytes */
 };
 
-typedef float warp_sums[WARP_TILES][GROUPS][4];
+/* A warp's rows of tiles. The rare types have half the code, and twice the warps. */
+BOTH constexpr int warp_tiles(type_set set)
+{
+    return set == RARE_TYPES ? 1 : 2;
+}
+
+template <int WARP_TILES> using warp_sums = float[WARP_TILES][GROUPS][4];
 
 /* Starts the copy of one step of the block's tokens, if there is such a step. */
 DEVICE void fetch_step(const hr_cuda_product &p, const hr_cuda_job &job, int step, int steps, uint4 *stages)
@@ -28,7 +34,7 @@ DEVICE void fetch_step(const hr_cuda_product &p, const hr_cuda_job &job, int ste
     asm volatile("cp.async.commit_group;" ::: "memory");
 }
 
-DEVICE void add_segment(warp_sums &totals, warp_sums &sums)
+template <int WARP_TILES> DEVICE void add_segment(warp_sums<WARP_TILES> &totals, warp_sums<WARP_TILES> &sums)
 {
     UNROLL
     for (int i = 0; i < WARP_TILES * GROUPS * 4; i++) {
@@ -37,9 +43,9 @@ DEVICE void add_segment(warp_sums &totals, warp_sums &sums)
     }
 }
 
-template <hr_type TYPE>
+template <hr_type TYPE, int WARP_TILES>
 DEVICE void sum_many(tile<TYPE>, const hr_cuda_product &p, const hr_cuda_matrix &weight, int row_tile,
-                     const hr_cuda_job &job, uint4 *stages, warp_sums &totals)
+                     const hr_cuda_job &job, uint4 *stages, warp_sums<WARP_TILES> &totals)
 {
     constexpr int words = format_of(TYPE).words;
     const int steps = weight.tiles * words / 4;
@@ -55,9 +61,9 @@ DEVICE void sum_many(tile<TYPE>, const hr_cuda_product &p, const hr_cuda_matrix 
     for (int step = 0; step < STAGES - 1; step++)
         fetch_step(p, job, step, steps, stages);
 
-    warp_sums sums = {};
+    warp_sums<WARP_TILES> sums = {};
     for (int across = 0, left = weight.segment; across < weight.tiles; across++) {
-        const tile<TYPE> now[WARP_TILES] = {next[0], next[1]};
+        const tile<TYPE> now[2] = {next[0], next[WARP_TILES - 1]};
         pair_factors<TYPE> factors[WARP_TILES];
         UNROLL
         for (int word = 0; word < words; word++) {
@@ -102,9 +108,10 @@ BOTH int job_parts(const hr_cuda_product &p)
 }
 
 template <type_set SET>
-static __global__ void __launch_bounds__(256, 1)
+static __global__ void __launch_bounds__(256, 2 / warp_tiles(SET))
     many_kernel(ARGUMENTS hr_cuda_product p, block_counts blocks, int token_blocks)
 {
+    constexpr int WARP_TILES = warp_tiles(SET);
     __shared__ uint4 stages[STAGES * STAGE_SIZE];
     const int token_block = blockIdx.x % token_blocks, parts = SET == RARE_TYPES ? job_parts(p) : 1;
     hr_cuda_job job = begin_product(p, token_block / parts, GROUPS * 8);
@@ -115,7 +122,7 @@ static __global__ void __launch_bounds__(256, 1)
     int block = blockIdx.x / token_blocks, count;
     const hr_cuda_term &term = blocks.find(p, &block, &count);
     const int row_tile = (block * warps + warp_id()) * WARP_TILES;
-    warp_sums totals = {};
+    warp_sums<WARP_TILES> totals = {};
     with_type<SET>(term.weight.type, [&](auto t) { sum_many(t, p, term.weight, row_tile, job, stages, totals); });
 
     __syncthreads();
@@ -132,22 +139,23 @@ static __global__ void __launch_bounds__(256, 1)
         finish_fragments<GROUPS>(p, term, job, row_tile + r, job.first, totals[0], scales);
         UNROLL
         for (int i = 0; i < GROUPS * 4; i++)
-            totals[0][i / 4][i % 4] = totals[1][i / 4][i % 4];
+            totals[0][i / 4][i % 4] = totals[WARP_TILES - 1][i / 4][i % 4];
     }
 }
 
 void hr_cuda_queue_product_many(hr_cuda_queue *queue, const hr_cuda_product *product)
 {
+    const type_set set = is_rare(product->terms[0].weight.type) ? RARE_TYPES : COMMON_TYPES;
     /* Eight warps read the tokens half as often, and two blocks of four share out more evenly. */
     const int token_blocks = token_blocks_of(*product, GROUPS * 8) * job_parts(*product);
     const auto blocks_of = [&](int warps) {
-        return block_counts(*product, [&](int row_tiles) { return ceil_div(row_tiles, warps * WARP_TILES); });
+        return block_counts(*product, [&](int row_tiles) { return ceil_div(row_tiles, warps * warp_tiles(set)); });
     };
     const auto load_of = [&](int warps) {
         return warps * ceil_div(blocks_of(warps).total() * token_blocks, queue->processors);
     };
-    const int warps = load_of(4) * 21 < load_of(8) * 20 ? 4 : 8;
-    const auto kernel = is_rare(product->terms[0].weight.type) ? many_kernel<RARE_TYPES> : many_kernel<COMMON_TYPES>;
+    const int warps = set == COMMON_TYPES && load_of(4) * 21 < load_of(8) * 20 ? 4 : 8;
+    const auto kernel = set == RARE_TYPES ? many_kernel<RARE_TYPES> : many_kernel<COMMON_TYPES>;
     const int bytes = most_codebook_bytes(*product);
     if (bytes != 0 && queue->failure == cudaSuccess) /* the stages fill the default limit; IQ1's is the largest */
         queue->failure =
