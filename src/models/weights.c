@@ -70,7 +70,8 @@ static const float *arrange(hr_loader *loader, const char *name, const float *va
     if (!values)
         return NULL;
     hr_export_floats(loader, name, values, rows, columns, loader->is_gguf ? (hr_shuffle){0} : to_gguf);
-    return reorders(loader) ? hr_shuffle_floats(loader, name, values, rows, columns, to_gguf) : values;
+    const bool moves = reorders(loader) && to_gguf.size != 0;
+    return moves ? hr_shuffle_floats(loader, name, values, rows, columns, to_gguf) : values;
 }
 
 hr_vector_id hr_add_values(hr_loader *loader, const hr_module *module, size_t layer, const float *values, size_t rows,
