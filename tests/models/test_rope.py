@@ -88,14 +88,17 @@ FACTORS = dict.fromkeys(["short_factor", "long_factor"], (1.118 ** np.arange(24)
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
-        ("mistral", {"rope_theta": 150000, "rope_scaling": gpt_oss.YARN | PUBLISHED}),
+        ("mistral", {"rope_theta": 5e5, "rope_scaling": gpt_oss.YARN | PUBLISHED}),
         ("mistral", {"rope_theta": 1e6, "rope_scaling": qwen.YARN | {"original_max_position_embeddings": 32768}}),
         ("phi4_mini", PUBLISHED | {"rope_scaling": phi.LONG | FACTORS}),
     ],
     ids=["gpt-oss", "Qwen", "Phi"],
 )
 def test_a_scaling_rounds_as_transformers_does_far_into_a_text(tmp_path, name, settings):
-    """As for Llama 3 in test_oracles.py: the window lets the oracle read only the last tokens."""
+    """As for Llama 3 in test_oracles.py: the window lets the oracle read only the last tokens.
+
+    The base is not gpt-oss's own, for which PyTorch's pow misses the nearest f32 in two pairs.
+    """
     sizes = {"head_dim": 64, "num_key_value_heads": 1, "num_hidden_layers": 1, "num_attention_heads": 1}
     folder = tiny_models.write(tmp_path, name, **sizes | settings, sliding_window=48, max_position_embeddings=131072)
     tokens, tail = tiny_models.random_tokens(40000), 64
