@@ -107,7 +107,7 @@ static hr_status write_header(conversion *work, hr_error *error)
         const size_t rows = tensor->matrix.rows / hr_max(tensor->experts, 1);
         const size_t shape[] = {tensor->experts, rows, tensor->matrix.columns};
         const size_t dimensions = tensor->experts != 0 ? 3 : tensor->is_vector && rows == 1 ? 1 : 2;
-        hr_gguf_put_tensor(&entries, tensor->name, hr_mix_choose(work->mix, &work->model.shape, tensor),
+        hr_gguf_put_tensor(&entries, tensor->name, hr_mix_choose(work->mix, &work->model, tensor),
                            shape + HR_COUNT(shape) - dimensions, dimensions, &offset);
     }
     hr_bytes header = {0};
@@ -121,7 +121,7 @@ static hr_status write_header(conversion *work, hr_error *error)
 
 static uint64_t written_bytes(const conversion *work, const hr_export_tensor *tensor)
 {
-    const hr_type_info *type = hr_mix_choose(work->mix, &work->model.shape, tensor);
+    const hr_type_info *type = hr_mix_choose(work->mix, &work->model, tensor);
     return tensor->matrix.rows * hr_row_bytes(type, tensor->matrix.columns);
 }
 
@@ -133,7 +133,7 @@ static hr_status write_tensors(conversion *work, hr_error *error)
     uint64_t done = 0;
     for (size_t i = 0; i < work->model.tensor_count; i++) {
         const hr_export_tensor *tensor = &work->model.tensors[i];
-        const hr_type_info *type = hr_mix_choose(work->mix, &work->model.shape, tensor);
+        const hr_type_info *type = hr_mix_choose(work->mix, &work->model, tensor);
         const hr_status status = hr_quantize_tensor(work->pool, tensor, type, &work->file, error);
         if (status == HR_ERROR_NUMERIC)
             hr_error_prefix(error, "%s", work->source->path);

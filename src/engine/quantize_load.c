@@ -67,7 +67,7 @@ static const hr_type_info *choose_type(const hr_mix *mix, const hr_export *model
     const size_t length = strlen(name);
     for (const hr_export_tensor *t = model->tensors; t < model->tensors + model->tensor_count; t++)
         if (strncmp(t->name, name, length) == 0 && (!t->name[length] || strcmp(t->name + length, ".weight") == 0))
-            return hr_mix_choose(mix, &model->shape, t);
+            return hr_mix_choose(mix, model, t);
     return NULL;
 }
 

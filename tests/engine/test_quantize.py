@@ -149,7 +149,7 @@ def test_no_file_of_the_source_is_written_over(tiny_model, tiny_gguf, tmp_path):
 
 
 def test_a_wrong_type_or_output_is_named(tiny_model, tmp_path):
-    with pytest.raises(library.HeadraceError, match='"iq2_xs": choose one of q4_k_m, '):
+    with pytest.raises(library.HeadraceError, match='"iq2_xs": .* does not write them; choose one of q4_k_m, '):
         library.quantize(tiny_model(), tmp_path / "out.gguf", "iq2_xs")
     with pytest.raises(library.HeadraceError, match="absent/out.gguf"):
         library.quantize(tiny_model(), tmp_path / "absent/out.gguf", "f16")

@@ -3,9 +3,11 @@
 import json
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
 from support import gguf_files, library
+from support.operators import CODEBOOK_TYPES, TYPES, Device, Stored
 from support.tiny_models import WIDE
 
 NEEDS = {"scalar": set(), "avx2": {"avx2", "fma"}, "avx512": {"avx512_vnni", "avx512bw"}}
@@ -46,6 +48,26 @@ def test_a_tier_gives_the_bits_of_portable_c(tier, family, weight_type, precisio
     assert weight_type.removesuffix("_m").upper() in gguf_files.types(path).values()
     found = logits_on(tier, path, precision, monkeypatch)
     np.testing.assert_array_equal(found, logits_on("scalar", path, precision, monkeypatch))
+
+
+@pytest.mark.parametrize("tier", ["avx2", "avx512"])
+def test_a_tier_gives_the_bits_of_portable_c_for_any_block(tier, monkeypatch):
+    """Random bytes, so that the types with no encoder count too. Two of the tokens have outliers."""
+    random = np.random.default_rng(0)
+    x = random.standard_normal((9, 512)).astype(np.float32)
+    x[[1, 8], 300] = 500
+    for name in TYPES[3:] + CODEBOOK_TYPES:
+        kind = gguf.GGMLQuantizationType[name]
+        block_values, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+        blocks = random.integers(0, 256, (40 * 512 // block_values, block_bytes), np.uint8)
+        with np.errstate(all="ignore"):
+            blocks[~(np.abs(gguf.dequantize(blocks, kind)) < 1e20).all(-1)] = 0
+        weight, results = Stored(kind, blocks, np.empty((40, 512))), []
+        for chosen in ("scalar", tier):
+            choose(chosen, monkeypatch)
+            with Device("cpu") as cpu:
+                results.append(np.vstack([cpu.matmul(weight, part, alpha=1, precision="fast") for part in (x, x[8:])]))
+        assert results[0].tobytes() == results[1].tobytes() and np.isfinite(results[0]).all(), name
 
 
 def test_an_unknown_tier_is_refused(tiny_gguf, monkeypatch):
