@@ -86,22 +86,34 @@ static hr_status read_object(hr_source *source, const char *name, const hr_json 
     return HR_OK;
 }
 
-/* Such checkpoints keep the usual tensor names, with scales beside them that the families would not read. */
+/* The methods that store FP8 or MXFP4 values beside plain scales, which the loader reads tensor by tensor. */
+static bool is_readable_scheme(const hr_json *scheme)
+{
+    const hr_json *method = hr_json_get(scheme, "quant_method"), *format = hr_json_get(scheme, "format");
+    if (hr_json_equals(method, "compressed-tensors"))
+        return hr_json_equals(format, "float-quantized") || hr_json_equals(format, "naive-quantized");
+    return hr_json_equals(method, "fp8") || hr_json_equals(method, "fbgemm_fp8") || hr_json_equals(method, "mxfp4");
+}
+
+/* Other checkpoints keep the usual tensor names too, with scales beside them that the families would not read. */
 static hr_status refuse_quantized(const hr_source *source, const hr_json *config, hr_error *error)
 {
     const hr_json *scheme = hr_json_get(config, "quantization_config");
     const hr_json *mlx = hr_json_get(hr_json_get(config, "quantization"), "bits");
-    if (mlx == NULL &&
-        (scheme == NULL || strcmp(hr_json_string(hr_json_get(scheme, "quant_method"), ""), "mxfp4") == 0))
+    const bool is_rotated = hr_json_get(hr_json_get(scheme, "transform_config"), "config_groups") != NULL;
+    if (mlx == NULL && !is_rotated && (scheme == NULL || is_readable_scheme(scheme)))
         return HR_OK;
     const bool is_bitsandbytes =
         hr_json_get(scheme, "load_in_4bit") != NULL || hr_json_get(scheme, "load_in_8bit") != NULL;
-    const char *implied = mlx != NULL ? "MLX" : is_bitsandbytes ? "bitsandbytes" : "an unnamed method";
-    return hr_fail(error, HR_ERROR_UNSUPPORTED,
-                   "%s/config.json: %s says that the weights are quantised with %s, which is not supported: use the "
-                   "original model, or a GGUF file of it",
-                   source->path, scheme != NULL ? "quantization_config" : "quantization",
-                   hr_json_string(hr_json_get(scheme, "quant_method"), implied));
+    const char *method =
+        hr_json_string(hr_json_get(scheme, "quant_method"), is_bitsandbytes ? "bitsandbytes" : "an unnamed method");
+    const char *form = is_rotated ? "of a transform_config" : hr_json_string(hr_json_get(scheme, "format"), "");
+    return hr_fail(
+        error, HR_ERROR_UNSUPPORTED,
+        "%s/config.json: %s says that the weights are quantised with %.100s%s%.100s, which is not supported: use the "
+        "original model, its FP8 version, or a GGUF file of it",
+        source->path, mlx != NULL ? "quantization" : "quantization_config", mlx != NULL ? "MLX" : method,
+        *form ? ", in the form " : "", form);
 }
 
 static hr_status read_folder(hr_source *source, const char *named, hr_source_need need, hr_error *error)

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/numbers.h"
+#include "models/fp8.h"
 
 hr_label hr_expand_name(const char *prefix, const char *pattern, size_t layer, const char *suffix)
 {
@@ -79,6 +80,8 @@ void hr_count_tensor(hr_loader *loader, const hr_type_info *type, uint64_t bytes
 bool hr_take_tensor(hr_loader *loader, const char *name, size_t stack, size_t rows, size_t columns, hr_matrix *matrix)
 {
     const hr_tensor *tensor = hr_source_tensor(loader->source, name);
+    if (hr_is_fp8(loader, tensor))
+        return hr_take_fp8(loader, name, stack, rows, columns, matrix);
     if (tensor && !tensor->type)
         hr_loader_fail(loader, HR_ERROR_UNSUPPORTED,
                        "tensor %s has type %s, which headrace cannot run; use a Q4_K_M, Q8_0 or BF16 file", name,
@@ -254,7 +257,7 @@ void hr_tensors_end(hr_loader *loader)
     cover_matrices(loader);
     for (size_t i = 0; i < loader->source->tensor_count && loader->status == HR_OK; i++) {
         const char *name = loader->source->tensors[i].name;
-        if (!loader->used[i] && !hr_family_skips(loader->shape, name))
+        if (!loader->used[i] && !hr_family_skips(loader->shape, name) && !hr_is_activation_scale(loader, name))
             hr_loader_fail(loader, HR_ERROR_UNSUPPORTED,
                            "tensor %s has no place in this %s model, whose output would be wrong without it; %s",
                            hr_printable(name, strlen(name)).text, loader->family->name,

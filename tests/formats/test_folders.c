@@ -185,7 +185,11 @@ static void a_quantized_checkpoint_is_refused_by_name(void **state)
     const char *const configs[][2] = {
         {"{\"quantization_config\": {\"quant_method\": \"gptq\"}}", "with gptq"},
         {"{\"quantization_config\": {\"quant_method\": \"awq\"}}", "with awq"},
-        {"{\"text_config\": {\"quantization_config\": {\"quant_method\": \"fp8\"}}}", "with fp8"},
+        {"{\"text_config\": {\"quantization_config\": {\"quant_method\": \"hqq\"}}}", "with hqq"},
+        {"{\"quantization_config\": {\"quant_method\": \"compressed-tensors\", \"format\": \"pack-quantized\"}}",
+         "with compressed-tensors, in the form pack-quantized"},
+        {"{\"quantization_config\": {\"quant_method\": \"fp8\", \"transform_config\": {\"config_groups\": {}}}}",
+         "transform_config"},
         {"{\"quantization_config\": {\"load_in_4bit\": true}}", "with bitsandbytes"},
         {"{\"quantization\": {\"bits\": 4}}", "with MLX"},
     };

@@ -287,8 +287,8 @@ VARIANTS = {
 }
 
 
-def write_safetensors(path, tensors, dtype):
-    """Floats are stored as `dtype`, and int32 and uint8 arrays as they are."""
+def write_safetensors(path, tensors, dtype, byte_dtype="U8"):
+    """Floats are stored as `dtype`, and int32 and uint8 arrays as they are. The last are called `byte_dtype`."""
     header, data = {"__metadata__": {"format": "pt"}}, bytearray()
     for name, values in tensors.items():
         stored = {"int32": "I32", "uint8": "U8"}.get(values.dtype.name, dtype)
@@ -296,7 +296,8 @@ def write_safetensors(path, tensors, dtype):
             raw = (values.view(np.uint32) >> 16).astype("<u2").tobytes()
         else:
             raw = values.astype({"F32": "<f4", "F16": "<f2", "I32": "<i4", "U8": "u1"}[stored]).tobytes()
-        header[name] = {"dtype": stored, "shape": values.shape, "data_offsets": [len(data), len(data) + len(raw)]}
+        label = byte_dtype if stored == "U8" else stored
+        header[name] = {"dtype": label, "shape": values.shape, "data_offsets": [len(data), len(data) + len(raw)]}
         data += raw
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
