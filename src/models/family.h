@@ -36,6 +36,12 @@ typedef struct hr_matrix_origin {
     size_t folder_row_count;
 } hr_matrix_origin;
 
+/* A weight that checkpoints may keep, and that nothing reads. */
+typedef struct hr_skipped {
+    hr_matrix_origin names;
+    const struct hr_skipped *next;
+} hr_skipped;
+
 /* What a model is: for people, and for what rewrites its plan. */
 typedef struct hr_model_shape {
     const char *family; /* its name in GGUF: "llama" */
@@ -50,6 +56,7 @@ typedef struct hr_model_shape {
     size_t type_count;
     bool gguf_order;           /* rows and heads are in GGUF's order, and not in a folder's */
     hr_matrix_origin *origins; /* for each matrix of the plan, and in its arena */
+    const hr_skipped *skipped; /* a list, in the same arena */
 } hr_model_shape;
 
 /* What the user asked for. Zeroed, it gives the model as it is. */

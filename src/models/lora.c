@@ -181,11 +181,20 @@ static hr_status refuse_pair(const rewrite *r, const hr_adapter *adapter, const 
                    path, e->pair->module, r->shape->family, r->shape->layers);
 }
 
+/* Whether the model's logits owe nothing to the module. */
+static bool is_idle(const hr_model_shape *shape, const entry *e)
+{
+    for (const hr_skipped *skipped = shape->skipped; skipped; skipped = skipped->next)
+        if (strcmp(e->name, skipped->names.gguf) == 0 || strcmp(e->name, skipped->names.folder) == 0)
+            return true;
+    return hr_family_skips(shape, e->pair->module);
+}
+
 static hr_status check_all_used(const rewrite *r, const pair_index *index)
 {
     bool any = false;
     for (const entry *e = index->entries; e < index->entries + index->adapter->pair_count; e++) {
-        if (!e->used && !hr_family_skips(r->shape, e->pair->module))
+        if (!e->used && !is_idle(r->shape, e))
             return refuse_pair(r, index->adapter, e);
         any |= e->used;
     }

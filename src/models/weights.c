@@ -22,6 +22,11 @@ void hr_skip_module(hr_loader *loader, const hr_module *module, size_t layer)
         hr_source_tensor(loader->source, hr_names_of(loader, module, layer, ".weight").stored.text);
     if (tensor)
         loader->used[tensor - loader->source->tensors] = true;
+    hr_skipped *skipped = hr_loader_alloc(loader, 1, sizeof *skipped);
+    if (!skipped)
+        return;
+    *skipped = (hr_skipped){hr_origin_of(loader, module, layer), loader->shape->skipped};
+    loader->shape->skipped = skipped;
 }
 
 /* Whether the module has a trait that tells a folder from GGUF, and comes from a folder. */

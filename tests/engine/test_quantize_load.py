@@ -22,7 +22,7 @@ def assert_same_model(found, wanted):
 
 
 @pytest.mark.parametrize("device", ["cpu", ON_GPU])
-@pytest.mark.parametrize("name", tiny_models.one_of_each_architecture())
+@pytest.mark.parametrize("name", tiny_models.LAYOUTS)
 def test_each_family_has_the_bits_of_its_written_file(tiny_model, tiny_gguf, name, device):
     wanted = run(tiny_gguf(name, "q4_k_m"), device=device)
     for source in (tiny_model(name), tiny_gguf(name)):

@@ -15,7 +15,6 @@ from support.library import HeadraceError, Model
 
 TOKENS = faithful.TOKENS[:70]
 DEVICES = ["cpu", ON_GPU]
-FAMILIES = tiny_models.one_of_each_architecture()
 UP = "base_model.model.model.layers.0.mlp.up_proj"
 
 
@@ -25,7 +24,7 @@ def logits(path, **options):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", tiny_models.LAYOUTS)
 def test_either_format_of_adapter_on_either_format_of_model_is_the_merged_model(
     tiny_model, tiny_gguf, tmp_path, name, device
 ):

@@ -27,18 +27,18 @@ def save_peft(model, folder, deviation=0.1, **settings):
     return adapted
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning:peft")
-@pytest.mark.parametrize("name", [*tiny_models.one_of_each_architecture(), "gemma3_multimodal"])
+@pytest.mark.filterwarnings("ignore:::peft")
+@pytest.mark.parametrize("name", [*tiny_models.LAYOUTS, "gemma3_multimodal"])
 def test_each_family_gives_the_logits_of_peft(tiny_model, tiny_gguf, tmp_path, name):
     import torch
     from transformers.pytorch_utils import Conv1D
 
-    oracle = faithful.load_transformers(tiny_model(name))
+    oracle = faithful.load_oracle(name, tiny_model(name))
     plain = faithful.transformers_logits(oracle, TOKENS)
-    # By their whole names, since PEFT takes a short one to mean the experts' parameters too.
     linear = [key for key, module in oracle.named_modules() if type(module) in (torch.nn.Linear, Conv1D)]
     patterns = {"rank_pattern": {"[ov]_proj": 3, "c_fc": 3}, "alpha_pattern": {r"1\..*": 5}}
-    targets = "|".join(key for key in linear if key != "lm_head")
+    # Beside experts, PEFT takes the name of a shared FFN's projection to mean theirs too.
+    targets = "|".join(key for key in linear if key != "lm_head" and "shared_expert" not in key)
     adapted = save_peft(oracle, tmp_path, 0.05, target_modules=targets, use_rslora=True, **patterns)
     expected = faithful.transformers_logits(adapted, TOKENS)
     assert worst_error(plain, expected) > 0.1

@@ -321,11 +321,8 @@ def write(folder, name, edit=None, **settings):
     return folder
 
 
-def one_of_each_architecture():
-    """The first variant of each model_type that GGUF can hold, for tests that need not try them all."""
-    first = {variant.config["model_type"]: name for name, variant in reversed(VARIANTS.items()) if variant.fits_gguf}
-    return [name for name in reversed(first.values()) if name not in ("mistral", "ministral", "gemma3_multimodal")]
-
+# For tests that need not try every variant: between them these store, fuse and order their tensors in every way.
+LAYOUTS = ["llama", "gpt2", "phi3", "gpt_oss", "gemma4_e2b", "gemma4_experts", "qwen35_moe", "qwen3_next"]
 
 REPEATABLE = {}  # more files for test_repeatable.py: a label, then the variant, its settings and a type or None
 for module in pkgutil.iter_modules([str(Path(__file__).with_name("families"))]):
