@@ -12,7 +12,7 @@ hr_marks hr_marks_find(const hr_tokenizer *tokenizer, const int32_t *tokens, siz
 {
     hr_marks marks = {.fork = fork, .first_output = first_output};
     for (size_t position = 1; position < count; position++) {
-        if (!hr_tokenizer_is_end(tokenizer, tokens[position - 1]))
+        if (!hr_tokenizer_ends_message(tokenizer, tokens[position - 1]))
             continue;
         marks.last_message = position;
         if (marks.first_message == 0)

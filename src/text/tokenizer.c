@@ -58,3 +58,10 @@ bool hr_tokenizer_is_end(const hr_tokenizer *tokenizer, int32_t token)
 {
     return hr_vocabulary_has(&tokenizer->vocabulary, token) && tokenizer->vocabulary.tokens[token].ends_reply;
 }
+
+bool hr_tokenizer_ends_message(const hr_tokenizer *tokenizer, int32_t token)
+{
+    return hr_tokenizer_is_end(tokenizer, token) ||
+           (tokenizer->has_channels && hr_tokenizer_is_control(tokenizer, token) &&
+            hr_span_is(hr_vocabulary_spelling(&tokenizer->vocabulary, token), "<|end|>"));
+}

@@ -39,6 +39,8 @@ size_t hr_tokenizer_opening_size(const hr_tokenizer *tokenizer);
 bool hr_tokenizer_is_control(const hr_tokenizer *tokenizer, int32_t token);
 /* Whether a reply ends here: EOS and the end-of-turn tokens that the model's files name or spell. */
 bool hr_tokenizer_is_end(const hr_tokenizer *tokenizer, int32_t token);
+/* Whether a message of a chat ends here. In harmony that takes in more than the ends of replies. */
+bool hr_tokenizer_ends_message(const hr_tokenizer *tokenizer, int32_t token);
 
 /* Streaming decode. Set the two options and zero the rest. */
 typedef struct hr_decoder {

@@ -180,3 +180,18 @@ def test_think_works_with_real_templates(headrace, name, variable, on, off):
     wanted = [rendered(headrace, path, **{variable: value}).stdout for value in (on, off)]
     assert [rendered(headrace, path, "--think", choice).stdout for choice in ("on", "off")] == wanted
     assert wanted[0] != wanted[1]
+
+
+@pytest.mark.oracle
+@pytest.mark.parametrize(("style", "real"), [("harmony", "gptoss"), ("gemma4", "gemma4_v10")])
+def test_a_windowed_model_reuses_the_turn_that_its_template_rewrites(headrace, tmp_path, style, real):
+    """The reply is longer than the window, and the next prompt parts from it at its start."""
+    oracle = texts.trained(style)
+    sizes = {"vocab_size": oracle.get_vocab_size(), "max_position_embeddings": 2048, "eos_token_id": None}
+    model = tiny_models.write(tmp_path, "gemma4_experts", **sizes)
+    oracle.save(str(model / "tokenizer.json"))
+    opening = oracle.token_to_id("<|channel|>" if style == "harmony" else "<|channel>")
+    options = ("--chat-template", real_template(real), "-n", 200, "--logit-bias", f"{opening}=1000")
+    done = headrace("chat", model, *options, stdin=b"water " * 100 + b"\nMore\n")
+    (first, _), (_, reused) = re.findall(rb"prompt: (\d+) tokens(?: \((\d+) reused)?", done.stderr)
+    assert int(reused) >= int(first) - 20  # Gemma's prompt ends with a channel that its history leaves out
