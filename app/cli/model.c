@@ -1,6 +1,8 @@
 /* From arguments to the library's options for devices and models. */
 #include "cli/model.h"
 
+#include "base/file.h"
+#include "base/json.h"
 #include "base/numbers.h"
 #include "cli/output.h"
 #include "hub/hub.h"
@@ -36,6 +38,18 @@ hr_status hr_cli_open_device(const hr_cli_arguments *arguments, hr_device **devi
     HR_TRY(hr_device_open(&options, device, error));
     explain_choice(*device);
     return HR_OK;
+}
+
+void hr_cli_note_multimodal(const hr_cli_arguments *arguments, const char *path)
+{
+    /* GGUF keeps the encoders in a file of their own, so its header need not be read again. */
+    char *json = NULL;
+    const hr_json *root = NULL;
+    if (!hr_ends_with(path, ".gguf") && hr_describe(path, &json, NULL) == HR_OK &&
+        hr_json_parse(arguments->arena, json, strlen(json), "the description", &root, NULL) == HR_OK &&
+        hr_json_bool(hr_json_get(root, "skips_vision"), false))
+        hr_cli_note("This checkpoint is multimodal; only its text model is used.");
+    hr_free(json);
 }
 
 hr_precision hr_cli_precision(const hr_cli_arguments *arguments)
@@ -88,6 +102,7 @@ hr_status hr_cli_open_model(const hr_cli_arguments *arguments, hr_cli_model *mod
     HR_TRY(hr_hub_resolve(arguments->arena, arguments->model, HR_HUB_WHOLE, &model->path, error));
     HR_TRY(hr_model_open(model->path, &options, &model->model, error));
     explain_choice(hr_model_device(model->model));
+    hr_cli_note_multimodal(arguments, model->path);
     model->info.size = sizeof model->info;
     return hr_model_get_info(model->model, &model->info, error);
 }

@@ -14,5 +14,7 @@ hr_status hr_cli_open_device(const hr_cli_arguments *arguments, hr_device **devi
 /* Downloads the model first if need be. The caller closes `model->model`, on failure too. */
 hr_status hr_cli_open_model(const hr_cli_arguments *arguments, hr_cli_model *model, hr_error *error);
 hr_precision hr_cli_precision(const hr_cli_arguments *arguments);
+/* Says on stderr if only the text model of the checkpoint is used. */
+void hr_cli_note_multimodal(const hr_cli_arguments *arguments, const char *path);
 
 #endif

@@ -2,6 +2,7 @@
 #include "base/os.h"
 #include "cli/commands.h"
 #include "cli/interrupt.h"
+#include "cli/model.h"
 #include "cli/output.h"
 #include "hub/hub.h"
 #include "hub/progress.h"
@@ -45,7 +46,8 @@ hr_status hr_cli_quantize(const hr_cli_arguments *arguments, hr_error *error)
     const hr_status status = hr_quantize(path, arguments->output, &options, error);
     if (on_screen)
         fputs("\r\033[K", stderr);
-    if (status == HR_OK)
-        report(arguments->output, hr_seconds() - start);
-    return status;
+    HR_TRY(status);
+    hr_cli_note_multimodal(arguments, path);
+    report(arguments->output, hr_seconds() - start);
+    return HR_OK;
 }

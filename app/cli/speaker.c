@@ -24,16 +24,28 @@ static void apply_sampling(const hr_cli_arguments *arguments, hr_sampling *sampl
     sampling->use_top_p = sampling->use_top_p || arguments->top_p.given;
     sampling->max_tokens = hr_cli_count_or(arguments->max_tokens, sampling->max_tokens);
     sampling->top_k = hr_cli_count_or(arguments->top_k, sampling->top_k);
-    if (arguments->biases.count > 0) {
-        sampling->biases = arguments->biases.items;
-        sampling->bias_count = arguments->biases.count;
-    }
     if (arguments->stops.count > 0) {
         sampling->stops = arguments->stops.items;
         sampling->stop_count = arguments->stops.count;
     }
     sampling->ignore_end = arguments->ignore_end;
     sampling->logprobs = arguments->json;
+}
+
+/* The model's own biases forbid tokens, and stay. */
+static hr_status add_biases(const hr_cli_arguments *arguments, hr_sampling *sampling, hr_error *error)
+{
+    if (arguments->biases.count == 0)
+        return HR_OK;
+    hr_logit_bias *all = hr_arena_alloc(arguments->arena, arguments->biases.count + sampling->bias_count, sizeof *all);
+    if (!all)
+        return hr_fail_memory(error);
+    memcpy(all, arguments->biases.items, arguments->biases.count * sizeof *all);
+    for (size_t i = 0; i < sampling->bias_count; i++)
+        all[arguments->biases.count + i] = sampling->biases[i];
+    sampling->biases = all;
+    sampling->bias_count += arguments->biases.count;
+    return HR_OK;
 }
 
 void hr_cli_speaker_reseed(hr_cli_speaker *speaker)
@@ -70,6 +82,7 @@ hr_status hr_cli_speaker_open(const hr_cli_arguments *arguments, hr_cli_speaker 
     speaker->sampling.size = sizeof speaker->sampling;
     HR_TRY(hr_model_sampling(speaker->model.model, &speaker->sampling, error));
     apply_sampling(arguments, &speaker->sampling);
+    HR_TRY(add_biases(arguments, &speaker->sampling, error));
     hr_cli_speaker_reseed(speaker);
     return hr_sequence_open(speaker->model.model, &speaker->sequence, error);
 }

@@ -92,3 +92,42 @@ hr_status hr_sampling_defaults(const hr_source *source, hr_sampling *sampling, h
         error->status = HR_ERROR_FORMAT;
     return HR_ERROR_FORMAT;
 }
+
+static const char suppressed_key[] = "tokenizer.ggml.suppress_tokens";
+
+hr_status hr_suppressed_read(const hr_source *source, size_t vocabulary, hr_arena *arena, hr_suppressed *suppressed,
+                             hr_error *error)
+{
+    const hr_gguf_value *values = hr_source_value(source, suppressed_key);
+    const hr_json *list = hr_json_get(source->generation, "suppress_tokens");
+    const size_t count = values != NULL ? values->count : hr_json_is(list, HR_JSON_ARRAY) ? list->count : 0;
+    *suppressed = (hr_suppressed){0};
+    if (count > vocabulary)
+        return hr_fail(error, HR_ERROR_FORMAT,
+                       "%s: suppress_tokens lists %zu tokens, but there are only %zu; correct it", source->path, count,
+                       vocabulary);
+    if (count != 0 && (suppressed->biases = hr_arena_alloc(arena, count, sizeof *suppressed->biases)) == NULL)
+        return hr_fail_memory(error);
+    for (size_t i = 0; i < count; i++) {
+        int64_t id = values != NULL ? -1 : hr_json_integer(&list->items[i], -1);
+        if ((values == NULL || hr_gguf_integer(values, i, &id)) && id >= 0 && (uint64_t)id < vocabulary)
+            suppressed->biases[suppressed->count++] = (hr_logit_bias){(int32_t)id, -INFINITY};
+    }
+    return HR_OK;
+}
+
+hr_status hr_suppressed_export(const hr_source *source, size_t vocabulary, hr_gguf_metadata *metadata, hr_error *error)
+{
+    hr_arena arena = {0};
+    hr_suppressed suppressed;
+    hr_status status = hr_suppressed_read(source, vocabulary, &arena, &suppressed, error);
+    int32_t *ids = hr_arena_alloc(&arena, suppressed.count + 1, sizeof *ids);
+    if (ids == NULL)
+        status = hr_fail_memory(error);
+    for (size_t i = 0; ids != NULL && i < suppressed.count; i++)
+        ids[i] = suppressed.biases[i].token;
+    if (status == HR_OK && suppressed.count != 0)
+        hr_gguf_put_array(metadata, suppressed_key, HR_GGUF_I32, ids, suppressed.count);
+    hr_arena_free(&arena);
+    return status;
+}

@@ -85,6 +85,7 @@ hr_status hr_model_load(hr_model *model, const hr_model_options *options, hr_err
     model->context = options->context != 0 ? options->context : plan->context;
     model->batch = options->batch != 0 ? hr_min(options->batch, MAX_BATCH) : DEFAULT_BATCH;
     HR_TRY(check_fit(model, error));
+    HR_TRY(hr_suppressed_read(model->source, plan->vocabulary, &model->plan.arena, &model->suppressed, error));
 
     /* The tokenizer goes first, so that the tree of its JSON is gone before the weights arrive. */
     HR_TRY(hr_tokenizer_load(model->source, &model->tokenizer, error));
@@ -250,5 +251,7 @@ hr_status hr_model_sampling(const hr_model *model, hr_sampling *sampling, hr_err
         return hr_fail(error, HR_ERROR_ARGUMENT, "hr_model_sampling: model and sampling must not be NULL");
     hr_sampling own;
     HR_TRY(hr_sampling_defaults(model->source, &own, error));
+    own.biases = model->suppressed.biases;
+    own.bias_count = model->suppressed.count;
     return hr_sized_write(sampling, &own, sizeof own, "hr_sampling", error);
 }

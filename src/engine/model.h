@@ -2,6 +2,7 @@
 #ifndef HR_ENGINE_MODEL_H
 #define HR_ENGINE_MODEL_H
 
+#include "engine/defaults.h"
 #include "engine/kv.h"
 #include "engine/sampler.h"
 #include "engine/scheduler.h"
@@ -19,6 +20,7 @@ struct hr_model {
     hr_program *program;
     size_t context, batch;
     hr_kv kv;
+    hr_suppressed suppressed; /* in the plan's arena */
     hr_sampler sampler;
     hr_scheduler scheduler;
 };

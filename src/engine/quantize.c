@@ -90,6 +90,7 @@ static hr_status export_folder(conversion *work, hr_error *error)
 {
     hr_tokenizer *tokenizer = NULL;
     HR_TRY(export_sampling(work->source, &work->metadata, error));
+    HR_TRY(hr_suppressed_export(work->source, work->model.vocabulary, &work->metadata, error));
     HR_TRY(hr_tokenizer_load(work->source, &tokenizer, error));
     const hr_status status = hr_tokenizer_export(tokenizer, work->model.vocabulary, &work->metadata, error);
     hr_tokenizer_free(tokenizer);

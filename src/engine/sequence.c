@@ -137,9 +137,9 @@ hr_status hr_sequence_start(hr_sequence *sequence, const int32_t *tokens, size_t
         return hr_fail(error, HR_ERROR_ARGUMENT, "hr_sequence_start: sequence must not be NULL");
     hr_sequence_stop(sequence);
     const hr_model *model = sequence->model;
-    hr_sampling own;
+    hr_sampling own = HR_INIT(hr_sampling);
     HR_TRY(sampling != NULL ? hr_sized_read(&own, sizeof own, sampling, "hr_sampling", error)
-                            : hr_sampling_defaults(model->source, &own, error));
+                            : hr_model_sampling(model, &own, error));
     HR_TRY(hr_sampling_check(&own, model->plan.vocabulary, error));
     HR_TRY(check_prompt(model, tokens, count, error));
     HR_TRY(hr_reply_begin(&sequence->reply, &own, model->tokenizer, tokens, count, error));
@@ -218,7 +218,7 @@ void hr_sequence_advance(hr_sequence *sequence, size_t count, const int32_t *bes
     hr_kv_text *text = &sequence->text;
     const size_t start = text->computed;
     for (size_t end = start + 1; end <= start + count && !model->kv.has_state; end++)
-        if (end == sequence->prompt_length || hr_tokenizer_is_end(model->tokenizer, text->tokens[end - 1]))
+        if (end == sequence->prompt_length || hr_tokenizer_ends_message(model->tokenizer, text->tokens[end - 1]))
             hr_kv_snapshot_window(&model->kv, text, end);
     hr_kv_advance(&model->kv, text, count);
 
