@@ -27,10 +27,10 @@ typedef struct fake_model {
     /* Set these before fake_open. The first window is not 1. */
     size_t windows[HR_MAX_KV_GROUPS];
     size_t group_count; /* default 1 */
-    bool has_state;
     size_t batch, context;
     size_t own_context; /* default FAKE_CONTEXT */
     uint64_t memory;    /* default: plenty */
+    bool has_state;
 
     /* Set these at any time. */
     fake_fault fault;      /* the next call of this kind fails */
