@@ -101,8 +101,22 @@ static void require_silu(hr_loader *l, const char *key)
                        key, name.text);
 }
 
-static void build(hr_loader *l, const kind *k)
+/* Only Qwen3-Next may have dense layers among routed ones, or shares that do not sum to 1. */
+static void add_feed_forward(hr_loader *l, hr_decoder *d, const kind *k, size_t i)
 {
+    const bool is_exception = k->is_next && hr_has_module(l, &ffn.down, i);
+    const bool unnormalised = k->is_next && !hr_load_flag(l, (hr_key){.config = "norm_topk_prob"}, true);
+    if (is_exception || unnormalised)
+        hr_loader_not_in_gguf(l, unnormalised ? "norm_topk_prob" : "dense layers among routed ones");
+    if (k->experts == 0 || is_exception)
+        hr_add_ffn(l, d, &ffn, i);
+    else
+        hr_add_routed_ffn(l, d, &routed, i, unnormalised);
+}
+
+static void build(hr_loader *l)
+{
+    const kind *k = l->family->variant;
     const hr_size_defaults defaults = {k->layers, k->hidden, k->ffn, 16, k->kv_heads, 256, 32768, 1e-6};
     hr_decoder d = hr_start_decoder(l, hr_load_sizes(l, &defaults), HR_SILU);
     require_silu(l, "hidden_act");
@@ -118,9 +132,6 @@ static void build(hr_loader *l, const kind *k)
     if (k->experts != 0)
         hr_load_expert_sizes(
             l, &(hr_expert_settings){k->experts, k->used, 512, 512, "num_experts_per_tok", "moe_intermediate_size"});
-    const bool unnormalised = k->is_next && !hr_load_flag(l, (hr_key){.config = "norm_topk_prob"}, true);
-    if (unnormalised)
-        hr_loader_not_in_gguf(l, "norm_topk_prob");
     const hr_rope rope = {
         {"rope.freq_base", "rope_theta"}, 1e4, .partial = 0.25, .sections = {k->is_next ? 0 : 11, 11, 10}};
     const int32_t rotation = hr_load_rope(l, &rope);
@@ -134,35 +145,10 @@ static void build(hr_loader *l, const kind *k)
         else
             hr_add_attention(l, &d, &attention, i, rotation, 0);
         hr_add_norm(l, &d, &ffn_norm, i);
-        if (k->experts == 0 || (k->is_next && hr_has_module(l, &ffn.down, i)))
-            hr_add_ffn(l, &d, &ffn, i);
-        else
-            hr_add_routed_ffn(l, &d, &routed, i, unnormalised);
+        add_feed_forward(l, &d, k, i);
     }
     hr_add_norm(l, &d, &final_norm, 0);
     hr_end_plan(l, (hr_head_op){d.normed, vocabulary.head});
-}
-
-static void build_dense(hr_loader *l)
-{
-    build(l, &(kind){.layers = 32, .hidden = 4096, .ffn = 12288, .kv_heads = 4, .vocabulary = 248320});
-}
-
-static void build_routed(hr_loader *l)
-{
-    build(l, &(kind){.layers = 40, .hidden = 2048, .kv_heads = 2, .experts = 256, .used = 8, .vocabulary = 248320});
-}
-
-static void build_next(hr_loader *l)
-{
-    build(l, &(kind){.layers = 48,
-                     .hidden = 2048,
-                     .ffn = 5632,
-                     .kv_heads = 2,
-                     .experts = 512,
-                     .used = 10,
-                     .vocabulary = 151936,
-                     .is_next = true});
 }
 
 /* "mtp." is where a folder has the blocks that predict further tokens. */
@@ -170,14 +156,17 @@ const hr_family hr_qwen35 = {
     .name = "qwen35",
     .model_types = {"qwen3_5", "qwen3_5_text"},
     .ignored = {"visual.", "mtp."},
-    .build = build_dense,
+    .build = build,
+    .variant = &(const kind){.layers = 32, .hidden = 4096, .ffn = 12288, .kv_heads = 4, .vocabulary = 248320},
 };
 
 const hr_family hr_qwen35_moe = {
     .name = "qwen35moe",
     .model_types = {"qwen3_5_moe", "qwen3_5_moe_text"},
     .ignored = {"visual.", "mtp."},
-    .build = build_routed,
+    .build = build,
+    .variant =
+        &(const kind){.layers = 40, .hidden = 2048, .kv_heads = 2, .experts = 256, .used = 8, .vocabulary = 248320},
     .has_experts = true,
 };
 
@@ -185,6 +174,14 @@ const hr_family hr_qwen3_next = {
     .name = "qwen3next",
     .model_types = {"qwen3_next"},
     .ignored = {"mtp."},
-    .build = build_next,
+    .build = build,
+    .variant = &(const kind){.layers = 48,
+                             .hidden = 2048,
+                             .ffn = 5632,
+                             .kv_heads = 2,
+                             .experts = 512,
+                             .used = 10,
+                             .vocabulary = 151936,
+                             .is_next = true},
     .has_experts = true,
 };

@@ -1,7 +1,7 @@
 /* However long a text grows, only the layers that see all of it take more memory. */
 #include "engine/fixture.h"
 
-enum { LENGTH = 32768, WINDOW = 1024, BATCH = 512, MESSAGE = 1500, REPLY = 100 };
+enum { LENGTH = 32768, WINDOW = 1024, BATCH = 512, MESSAGE = 1500, REPLY = 20 };
 
 /* A chat of LENGTH tokens, turn by turn. The pools never shrink, so their sizes are then the most that it held. */
 static fixture *chat(void **state, fake_model fake)
