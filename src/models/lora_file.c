@@ -128,7 +128,7 @@ static hr_status read_gguf(hr_adapter *adapter, hr_error *error)
 /* As Python tests a value. */
 static bool is_set(const hr_json *value)
 {
-    if (hr_json_is(value, HR_JSON_STRING) || hr_json_is(value, HR_JSON_ARRAY) || hr_json_is(value, HR_JSON_OBJECT))
+    if (value && (value->kind == HR_JSON_STRING || value->kind == HR_JSON_ARRAY || value->kind == HR_JSON_OBJECT))
         return value->count > 0;
     return hr_json_bool(value, false) || hr_json_number(value, 0) != 0;
 }

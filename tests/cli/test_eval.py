@@ -45,7 +45,7 @@ def figures(own, other, tokens):
 
 
 # Mistral's tokenizer adds a BOS and Llama's does not. The longest window takes two calls for its logits.
-@pytest.mark.parametrize(("name", "window"), [("llama", 512), ("llama", 2), ("mistral", 101)])
+@pytest.mark.parametrize(("name", "window"), [("llama", 512), ("llama", 2), ("mistral", 101), ("qwen35", 512)])
 def test_figures_follow_from_the_logits_of_each_window(result, tiny_model, tiny_gguf, name, window):
     folder, coarse = tiny_model(name), tiny_gguf(name, "q4_0")
     with Model(coarse) as model, Model(folder) as other:

@@ -32,17 +32,20 @@ def test_a_model_too_large_for_memory_is_refused_before_loading(tmp_path):
     try:
         with pytest.raises(HeadraceError, match=r"need 165\d{4}\.\d MB of memory, but the cpu device has [\d.]+ MB"):
             Model(tmp_path)
+        with pytest.raises(HeadraceError, match=r"need 87\d{4}\.\d MB"):  # 34 bytes for each 64
+            Model(tmp_path, quantize="q8_0")
     finally:
         (tmp_path / "model.safetensors").unlink()
 
 
 @pytest.mark.oracle
-@pytest.mark.parametrize("mix", [None, "q8_0"])
-def test_peak_memory_is_the_weights_the_kv_in_use_and_100_mb(real_model, tmp_path, mix):
-    path = real_model("HuggingFaceTB/SmolLM2-135M-Instruct")
-    path = library.quantize(path, tmp_path / "model.gguf", mix) if mix else path
+@pytest.mark.parametrize(("mix", "at_load"), [(None, False), ("q8_0", False), ("q8_0", True)])
+def test_peak_memory_is_the_weights_the_kv_in_use_and_100_mb(real_model, tmp_path, mix, at_load):
+    folder = real_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    path = library.quantize(folder, tmp_path / "model.gguf", mix) if mix else folder
     digits, model = 600, library.describe(path)  # each is a token, so they fill a step
-    command = [BUILD / "headrace", "chat", path, "-n", "8", "--ignore-eos", "--device", "cpu"]
+    source = [folder, "--quantize", mix] if at_load else [path]
+    command = [BUILD / "headrace", "chat", *source, "-n", "8", "--ignore-eos", "--device", "cpu"]
     # A chat waits after its reply, so its own peak can be read. That of a finished child would include ours.
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as chat:
         chat.stdin.write(b"7" * digits + b"\n")
