@@ -1,12 +1,15 @@
 """The benchmark's random models: their blocks are valid, their sizes are the real ones, and their routing is uneven."""
 
 import importlib
+import json
 import subprocess
 
 import gguf
 import numpy as np
 import pytest
 from support import ROOT
+
+TWINS = [("tiny-gpt-oss", "mxfp4"), ("tiny-qwen3", "q4_k_m"), ("tiny-qwen3.5", "q4_k_m")]
 
 
 @pytest.fixture
@@ -38,10 +41,16 @@ def test_a_router_favours_some_experts_and_uses_most(synth):
     assert 3 < counts.max() / counts.mean() < 8 and 0.75 < (counts > 0).mean() < 1
 
 
+@pytest.mark.parametrize(("shape", "mix"), TWINS)
+def test_the_shapes_with_experts_run(synth, headrace, tmp_path, shape, mix):
+    synth.write(tmp_path / "model.gguf", shape, synth.SHAPES[shape], mix)
+    done = headrace("run", tmp_path / "model.gguf", "--raw", "-p", "777", "-n", 2, "--seed", 1, "--json")
+    logprobs = json.loads(done.stdout)["logprobs"]
+    assert len(logprobs) == 2 and np.isfinite(logprobs).all()
+
+
 @pytest.mark.oracle
-@pytest.mark.parametrize(
-    ("shape", "mix"), [("tiny-gpt-oss", "mxfp4"), ("tiny-qwen3", "q4_k_m"), ("tiny-qwen3.5", "q4_k_m")]
-)
+@pytest.mark.parametrize(("shape", "mix"), TWINS)
 def test_llama_cpp_runs_the_shapes_with_experts(synth, llama_cpp, tmp_path, shape, mix):
     synth.write(tmp_path / "model.gguf", shape, synth.SHAPES[shape], mix)
     arguments = ["-m", tmp_path / "model.gguf", "-p", "8", "-n", "2", "-r", "1", "-t", "1"]

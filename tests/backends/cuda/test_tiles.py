@@ -6,10 +6,11 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import gguf
 import numpy as np
 import pytest
 from support import ROOT
+
+gguf = pytest.importorskip("gguf")  # the GPU's tests collect this folder, and run without it
 
 TYPES = dict(re.findall(r"HR_(\w+) = (\d+)", (ROOT / "include/headrace_types.h").read_text().split("hr_type")[1]))
 ROWS, COLUMNS = 16, 1024
