@@ -1,4 +1,4 @@
-/* The engine: load a model, turn text into a prompt, and generate. examples/generate.c shows the short way.
+/* The engine: load a model, turn text into a prompt, and generate or embed. examples/ shows the short way.
  *
  * A `path` is a GGUF file (any one of its shards), a Hugging Face folder, or a file inside such a folder.
  * Text is UTF-8. The library never prints, aborts or exits. Tokenizers, templates and prompts never change,
@@ -70,6 +70,9 @@ typedef struct hr_model_options {
     const char *quantize; /* a type as in hr_quantize_options, given to an unquantised model as it loads; or NULL */
     const hr_lora *loras; /* adapters, which add up */
     size_t lora_count;
+    /* "generate", "embed" or "rerank". By default a model generates if it can, and otherwise does what it is for. */
+    const char *task;
+    const char *pooling; /* "mean", "cls" or "last": to embed with this, whatever the model declares; or NULL */
 } hr_model_options;
 
 typedef struct hr_model_info {
@@ -81,6 +84,8 @@ typedef struct hr_model_info {
     uint64_t bytes_per_token; /* weight bytes that decoding one token reads */
     uint64_t kv_bytes;        /* what the KV cache holds now */
     bool has_chat_template;
+    const char *task;   /* as in hr_model_options */
+    size_t result_size; /* floats for each text: a vector's, 1 for a score, and 0 if it generates */
 } hr_model_info;
 
 /* `options` may be NULL. Close a model after its sequences. */
@@ -167,6 +172,28 @@ HR_API hr_status hr_sequence_poll(hr_sequence *sequence, const hr_piece **piece,
  * It ends any reply in progress on this sequence; other started sequences share its steps. */
 HR_API hr_status hr_sequence_logits(hr_sequence *sequence, const int32_t *tokens, size_t count, size_t rows,
                                     float *logits, hr_error *error);
+
+/* Embedding and reranking */
+
+typedef struct hr_embed_options {
+    size_t size;
+    /* One of these may be given. It goes before each text, or before the query, in place of the default prompt. */
+    const char *prompt_name; /* of a prompt that the model declares, such as "query" */
+    const char *prefix;
+    size_t *token_counts; /* if not NULL, it gets the number of tokens that the model read for each text */
+    bool truncate;        /* cut a text that is longer than the context; otherwise that is HR_ERROR_LIMIT */
+    bool normalize;       /* give unit vectors, or scores from 0 to 1, even if the model declares none */
+    bool parse_special;   /* the spelling of a control token, such as [SEP], becomes that token */
+} hr_embed_options;
+
+/* Writes `vectors` as [count, result_size]. With `lengths` NULL the texts end in NUL. `options` may be NULL. The texts
+ * share steps, and a text's result has the same bits among any others. All are checked before any is run. */
+HR_API hr_status hr_embed(hr_model *model, const char *const *texts, const size_t *lengths, size_t count,
+                          const hr_embed_options *options, float *vectors, hr_error *error);
+/* Likewise, but writes one score for each text: the higher, the better it answers the query. */
+HR_API hr_status hr_rerank(hr_model *model, const char *query, size_t query_length, const char *const *texts,
+                           const size_t *lengths, size_t count, const hr_embed_options *options, float *scores,
+                           hr_error *error);
 
 /* Quantising */
 

@@ -128,6 +128,8 @@ static hr_status place_operands(const hr_cli_command *command, const hr_cli_text
             return hr_fail(error, HR_ERROR_ARGUMENT, "%s is missing. For example: headrace %s %s", command->operands[i],
                            command->name, command->example);
     }
+    while (command->takes_texts && used < operands->count)
+        arguments->texts.items[arguments->texts.count++] = operands->items[used++];
     if (used == operands->count)
         return HR_OK;
     const bool takes_prompt = strstr(command->usage, "-p TEXT") != NULL;
@@ -143,8 +145,10 @@ hr_status hr_cli_parse(const hr_cli_command *command, int count, char **words, h
     hr_cli_texts operands = {.items = hr_arena_alloc(arguments->arena, room, sizeof(char *))};
     arguments->stops.items = hr_arena_alloc(arguments->arena, room, sizeof(char *));
     arguments->biases.items = hr_arena_alloc(arguments->arena, room, sizeof(hr_logit_bias));
+    arguments->texts.items = hr_arena_alloc(arguments->arena, room, sizeof(char *));
     arguments->loras.items = hr_arena_alloc(arguments->arena, room, sizeof(char *));
-    if (!operands.items || !arguments->stops.items || !arguments->loras.items || !arguments->biases.items)
+    if (!operands.items || !arguments->texts.items || !arguments->stops.items || !arguments->loras.items ||
+        !arguments->biases.items)
         return hr_fail_memory(error);
 
     bool options_ended = false;

@@ -52,6 +52,10 @@ typedef struct hr_cli_arguments {
     hr_cli_count prefill, decode, depth, streams, repeats;
     bool ops;
 
+    hr_cli_texts texts;
+    const char *task, *pooling, *query, *separator, *prompt_name, *prefix;
+    bool truncate, normalize;
+
     const char *type;
     const char *against;
 } hr_cli_arguments;
@@ -92,6 +96,7 @@ typedef struct hr_cli_command {
     const char *summary;
     const char *example;
     hr_cli_group groups[HR_CLI_MAX_GROUPS]; /* ends with a row of zeros */
+    bool takes_texts;                       /* further operands go to `texts` */
 } hr_cli_command;
 
 /* Ends with a row of zeros. */

@@ -80,6 +80,28 @@ static const hr_cli_option chat[] = {
     {0},
 };
 
+static const hr_cli_option query[] = {
+    {"-q, --query", "TEXT", FIELD(TEXT, query), "what the texts are scored against"},
+    {0},
+};
+
+static const hr_cli_option texts[] = {
+    {"-p, --prompt", "TEXT", FIELD(TEXTS, texts), "another way to give a text; may be repeated"},
+    {"-f, --file", "FILE", FIELD(NAME, file), "a file with a text on each line; default: standard input"},
+    {"--separator", "TEXT", FIELD(NAME, separator), "what parts the file's texts, in place of a newline"},
+    {"--truncate", NULL, FIELD(FLAG, truncate), "cut a text that is too long, and do not fail"},
+    {"--prompt-name", "NAME", FIELD(NAME, prompt_name), "put one of the model's prompts first, such as query"},
+    {"--prefix", "TEXT", FIELD(TEXT, prefix), "put this first, in place of the model's prompt"},
+    {"--raw", NULL, FIELD(FLAG, raw), "parse control tokens, such as [SEP]"},
+    {"--normalize", NULL, FIELD(FLAG, normalize), "give unit vectors, or scores from 0 to 1, for any model"},
+    {0},
+};
+
+static const hr_cli_option pooling[] = {
+    {"--pooling", "mean|cls|last", FIELD(CHOICE, pooling), "default: the one that the model declares"},
+    {0},
+};
+
 static const hr_cli_option plain[] = {
     {"--plain", NULL, FIELD(FLAG, plain), "add and parse no special token"},
     {0},
@@ -130,6 +152,18 @@ const hr_cli_command hr_cli_commands[] = {
      SMALL_MODEL " --system 'Answer briefly.'",
      {{"Options", system_message}, {NULL, chat}, {NULL, help}, {SAMPLING_TITLE, sampling},
       {"Model", model}, {NULL, device}, {NULL, context}, {NULL, engine}}},
+
+    {"embed", hr_cli_embed, {"MODEL"}, "[TEXT... | -f FILE] [options]",
+     "Print a vector for each of many texts",
+     "sentence-transformers/all-MiniLM-L6-v2 'A mill by a river' 'A water wheel' --json",
+     {{"Texts", texts}, {"Model", model}, {NULL, pooling}, {NULL, device}, {NULL, context}, {NULL, engine},
+      {"Output", json}, {NULL, help}}, .takes_texts = true},
+
+    {"rerank", hr_cli_rerank, {"MODEL"}, "-q QUERY [TEXT... | -f FILE] [options]",
+     "Order texts by how well they answer a query",
+     "cross-encoder/ms-marco-MiniLM-L6-v2 -q 'What turns a mill?' -f passages.txt",
+     {{"Texts", query}, {NULL, texts}, {"Model", model}, {NULL, device}, {NULL, context}, {NULL, engine},
+      {"Output", json}, {NULL, help}}, .takes_texts = true},
 
     {"tokenize", hr_cli_tokenize, {"MODEL"}, "[-p TEXT | -f FILE] [options]",
      "Print the token ids of a text",

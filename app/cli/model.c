@@ -95,6 +95,8 @@ hr_status hr_cli_open_model(const hr_cli_arguments *arguments, hr_cli_model *mod
         .quantize = arguments->quantize,
         .loras = loras,
         .lora_count = arguments->loras.count,
+        .task = arguments->task ? arguments->task : "generate",
+        .pooling = arguments->pooling,
     };
     HR_TRY(check_device_name(arguments->device, error));
     for (size_t i = 0; i < arguments->loras.count; i++)

@@ -21,6 +21,12 @@ static const char *const text_files[] = {
     "chat_template.jinja",   "chat_template.json",     "additional_chat_templates/*.jinja",
 };
 
+/* What sentence-transformers adds to an embedder or a reranker. */
+static const char *const pooling_files[] = {
+    "modules.json",          "sentence_bert_config.json", "config_sentence_transformers.json",
+    "*_Pooling/config.json", "*_Dense/config.json",       "*_Dense/model.safetensors",
+};
+
 #define ADAPTER_CONFIG "adapter_config.json"
 #define DIGITS "[0-9][0-9][0-9][0-9][0-9]"
 
@@ -146,8 +152,12 @@ static hr_status choose_folder(const hr_hub_listing *listing, hr_hub_need need, 
 {
     for (size_t i = 0; i < HR_COUNT(text_files); i++)
         HR_TRY(add_matches(listing, text_files[i], false, choice, error));
+    if (!hr_hub_listing_find(listing, "tokenizer.json"))
+        HR_TRY(add_matches(listing, "vocab.txt", false, choice, error));
     if (need == HR_HUB_TEXT)
         return HR_OK;
+    for (size_t i = 0; i < HR_COUNT(pooling_files); i++)
+        HR_TRY(add_matches(listing, pooling_files[i], false, choice, error));
     const hr_hub_file *first = hr_hub_listing_find(listing, "model.safetensors");
     if (first)
         return add_weights(first, choice, error);

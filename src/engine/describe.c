@@ -28,6 +28,22 @@ static void write_shape(hr_bytes *out, const hr_model_shape *shape, const hr_pla
     hr_bytes_append_text(out, "}, ");
 }
 
+static void write_task(hr_bytes *out, const hr_pooling *pooling, const hr_plan *plan)
+{
+    hr_bytes_printf(out, "\"task\": \"%s\", ", hr_task_names[pooling->task]);
+    if (pooling->task == HR_TASK_GENERATE)
+        return;
+    hr_bytes_printf(out, "\"pooling\": {\"mode\": \"%s\", \"result_size\": %zu, \"max_tokens\": %zu, ",
+                    hr_pooling_names[pooling->mode], pooling->size, hr_pooling_context(pooling, plan->context));
+    hr_bytes_printf(out, "\"normalizes\": %s, \"prompts\": [",
+                    boolean(pooling->task == HR_TASK_EMBED ? pooling->normalizes : pooling->has_sigmoid));
+    for (size_t i = 0; i < pooling->prompt_count; i++) {
+        hr_bytes_append_text(out, i ? ", " : "");
+        hr_json_write_string(out, pooling->prompts[i].name, strlen(pooling->prompts[i].name));
+    }
+    hr_bytes_append_text(out, "]}, ");
+}
+
 static void write_weights(hr_bytes *out, const hr_model_shape *shape)
 {
     uint64_t total = 0;
@@ -51,6 +67,7 @@ static void write_model(hr_bytes *out, const hr_source *source, const hr_model_s
                     source->format == HR_FORMAT_GGUF ? "gguf" : "safetensors", shape->family, shape->parameters);
     hr_bytes_printf(out, "\"context\": %zu, \"vocabulary\": %zu, ", plan->context, plan->vocabulary);
     write_shape(out, shape, plan);
+    write_task(out, &shape->pooling, plan);
     write_weights(out, shape);
     if (plan->state_count != 0)
         hr_bytes_printf(out, "\"state_bytes\": %zu, ", hr_plan_page_bytes(plan, HR_STATE_GROUP, HR_FAST));
@@ -69,7 +86,7 @@ hr_status hr_describe(const char *path, char **json, hr_error *error)
     hr_plan plan = {0};
     hr_model_shape shape = {0};
     hr_bytes out = {0};
-    hr_status status = hr_family_build(source, NULL, &plan, &shape, error);
+    hr_status status = hr_family_build(source, &(hr_build_options){.prefers_declared = true}, &plan, &shape, error);
     if (status == HR_OK) {
         write_model(&out, source, &shape, &plan);
         status = hr_bytes_status(&out, error);

@@ -82,13 +82,17 @@ hr_status hr_model_load(hr_model *model, const hr_model_options *options, hr_err
         return hr_fail(error, HR_ERROR_LIMIT,
                        "%s: a context of %zu tokens was asked for, but the model's own is %zu; ask for no more",
                        model->source->path, options->context, plan->context);
-    model->context = options->context != 0 ? options->context : plan->context;
+    model->context = options->context != 0 ? options->context : hr_pooling_context(&model->pooling, plan->context);
     model->batch = options->batch != 0 ? hr_min(options->batch, MAX_BATCH) : DEFAULT_BATCH;
+    if (model->pooling.is_bidirectional)
+        model->batch = hr_max(model->batch, model->context);
     HR_TRY(check_fit(model, error));
     HR_TRY(hr_suppressed_read(model->source, plan->vocabulary, &model->plan.arena, &model->suppressed, error));
 
     /* The tokenizer goes first, so that the tree of its JSON is gone before the weights arrive. */
     HR_TRY(hr_tokenizer_load(model->source, &model->tokenizer, error));
+    if (model->pooling.appends_end)
+        hr_tokenizer_append_end(model->tokenizer);
     const hr_backend *backend = model->device->backend;
     const hr_program_options limits = {
         .batch = model->batch, .context = model->context, .precision = options->precision};
@@ -99,6 +103,41 @@ hr_status hr_model_load(hr_model *model, const hr_model_options *options, hr_err
     hr_kv_init(&model->kv, backend, model->program, plan, options->precision);
     HR_TRY(hr_sampler_init(&model->sampler, plan->vocabulary, error));
     return hr_scheduler_init(&model->scheduler, model->batch, error);
+}
+
+/* Gives the place of `name` among `count` names, or `count`. */
+static size_t find_name(const char *name, const char *const *names, size_t count)
+{
+    size_t i = 0;
+    while (i < count && strcmp(name, names[i]) != 0)
+        i++;
+    return i;
+}
+
+static hr_status read_task(const hr_model_options *options, hr_build_options *build, hr_error *error)
+{
+    const char *task = options->task == NULL && options->pooling != NULL ? "embed" : options->task;
+    if (task == NULL)
+        return HR_OK;
+    build->has_task = true;
+    build->task = (hr_task_kind)find_name(task, hr_task_names, HR_COUNT(hr_task_names));
+    if (build->task > HR_TASK_RERANK)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "the task is \"%.100s\"; give generate, embed or rerank", task);
+    if (options->pooling == NULL)
+        return HR_OK;
+    build->pooling = (hr_pooling_mode)find_name(options->pooling, hr_pooling_names, HR_COUNT(hr_pooling_names));
+    if (build->pooling < HR_POOL_MEAN || build->pooling > HR_POOL_LAST || build->task != HR_TASK_EMBED)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "the pooling is \"%.100s\"; give mean, cls or last, and only to embed",
+                       options->pooling);
+    return HR_OK;
+}
+
+hr_status hr_model_check_task(const hr_model *model, hr_task_kind task, hr_error *error)
+{
+    if (model->pooling.task == task)
+        return HR_OK;
+    return hr_fail(error, HR_ERROR_ARGUMENT, "%s: it was opened to %s, not to %s; open a model with the task \"%s\"",
+                   model->source->path, hr_task_names[model->pooling.task], hr_task_names[task], hr_task_names[task]);
 }
 
 static hr_status open_adapters(hr_model *model, const hr_model_options *options, hr_error *error)
@@ -124,9 +163,11 @@ static hr_status build_plan(hr_model *model, const hr_model_options *options, hr
     const hr_mix *mix = NULL;
     if (options->quantize != NULL)
         HR_TRY(hr_mix_find(options->quantize, &mix, error));
-    const hr_build_options build = {.context = options->context, .gguf_order = mix != NULL};
+    hr_build_options build = {.context = options->context, .gguf_order = mix != NULL};
+    HR_TRY(read_task(options, &build, error));
     hr_model_shape shape = {0};
     HR_TRY(hr_family_build(model->source, &build, &model->plan, &shape, error));
+    model->pooling = shape.pooling;
     if (mix != NULL)
         HR_TRY(hr_quantize_plan(model->source, mix, &shape, &model->plan, error));
     if (options->lora_count == 0)
@@ -217,7 +258,8 @@ hr_status hr_model_get_info(const hr_model *model, hr_model_info *info, hr_error
         HR_INIT(hr_model_info, .vocabulary = model->plan.vocabulary, .context = model->context, .batch = model->batch,
                 .weight_bytes = weight_bytes(&model->plan), .bytes_per_token = bytes_per_token(&model->plan),
                 .kv_bytes = hr_kv_bytes(&model->kv),
-                .has_chat_template = model->chat != NULL || hr_template_exists(model->source));
+                .has_chat_template = model->chat != NULL || hr_template_exists(model->source),
+                .task = hr_task_names[model->pooling.task], .result_size = model->pooling.size);
     return hr_sized_write(info, &own, sizeof own, "hr_model_info", error);
 }
 

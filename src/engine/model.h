@@ -6,6 +6,7 @@
 #include "engine/kv.h"
 #include "engine/sampler.h"
 #include "engine/scheduler.h"
+#include "models/pooling.h"
 #include "text/chat.h"
 #include "text/tokenizer.h"
 
@@ -14,6 +15,7 @@ struct hr_model {
     struct hr_adapter *adapters;
     size_t adapter_count;
     hr_plan plan;
+    hr_pooling pooling;
     hr_tokenizer *tokenizer;
     hr_template *chat; /* NULL until it is first asked for */
     hr_device *device;
@@ -28,5 +30,7 @@ struct hr_model {
 /* The second half of hr_model_open, for a model that has its source, plan and device: checks that it fits, then
  * loads the tokenizer and the weights. The caller closes the model, on failure too. */
 hr_status hr_model_load(hr_model *model, const hr_model_options *options, hr_error *error);
+/* Fails unless the model was opened for this. */
+hr_status hr_model_check_task(const hr_model *model, hr_task_kind task, hr_error *error);
 
 #endif

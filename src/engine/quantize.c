@@ -92,6 +92,10 @@ static hr_status export_folder(conversion *work, hr_error *error)
     HR_TRY(export_sampling(work->source, &work->metadata, error));
     HR_TRY(hr_suppressed_export(work->source, work->model.vocabulary, &work->metadata, error));
     HR_TRY(hr_tokenizer_load(work->source, &tokenizer, error));
+    if (work->model.shape.pooling.appends_end)
+        hr_tokenizer_append_end(tokenizer);
+    if (work->model.shape.pooling.task == HR_TASK_RERANK)
+        hr_tokenizer_export_pair(tokenizer, &work->metadata);
     const hr_status status = hr_tokenizer_export(tokenizer, work->model.vocabulary, &work->metadata, error);
     hr_tokenizer_free(tokenizer);
     return status == HR_OK ? hr_template_export(work->source, &work->metadata, error) : status;

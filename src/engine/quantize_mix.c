@@ -146,7 +146,7 @@ static hr_type layer_type(const hr_mix *mix, const hr_export *model, const char 
 static bool stays_f32(const hr_export_tensor *tensor)
 {
     static const char *const endings[] = {"position_embd.weight", "token_types.weight", "ffn_gate_inp.weight",
-                                          "ssm_conv1d.weight"};
+                                          "ssm_conv1d.weight", "cls.output.weight"};
     for (size_t i = 0; i < HR_COUNT(endings); i++)
         if (hr_ends_with(tensor->name, endings[i]))
             return true;

@@ -14,6 +14,7 @@ hr_status hr_sequence_open(hr_model *model, hr_sequence **sequence, hr_error *er
         *sequence = NULL;
     if (model == NULL || sequence == NULL)
         return hr_fail(error, HR_ERROR_ARGUMENT, "hr_sequence_open: model and sequence must not be NULL");
+    HR_TRY(hr_model_check_task(model, HR_TASK_GENERATE, error));
     hr_sequence *opened = calloc(1, sizeof *opened);
     if (opened == NULL || !hr_scheduler_add(&model->scheduler, opened)) {
         free(opened);

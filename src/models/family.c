@@ -9,6 +9,7 @@ extern const hr_family hr_llama;
 extern const hr_family hr_gemma1, hr_gemma2, hr_gemma3, hr_gemma4;
 extern const hr_family hr_gpt2;
 extern const hr_family hr_qwen2, hr_qwen2_moe, hr_qwen2_vl, hr_qwen3, hr_qwen3_moe, hr_qwen3_vl, hr_qwen3_vl_moe;
+extern const hr_family hr_bert;
 extern const hr_family hr_qwen35, hr_qwen35_moe, hr_qwen3_next;
 extern const hr_family hr_gpt_oss;
 extern const hr_family hr_phi3;
@@ -32,6 +33,7 @@ static const hr_family *const families[] = {
     &hr_qwen3_next,   /* their forerunner */
     &hr_gpt_oss,      /* MXFP4 or not */
     &hr_phi3,         /* and 3.5, 4 and 4 mini */
+    &hr_bert,         /* which embeds or reranks */
 };
 
 bool hr_family_skips(const hr_model_shape *shape, const char *name)
@@ -86,8 +88,9 @@ static void refuse_variants(hr_loader *loader)
     }
     if (!hr_json_equals(hr_json_get(loader->config, "use_bidirectional_attention"), "vision")) /* images alone */
         hr_refuse_setting(loader, (hr_key){.config = "use_bidirectional_attention"}, "bidirectional attention");
-    if (!hr_load_flag(loader, (hr_key){"attention.causal", "is_causal"}, true))
-        hr_loader_fail(loader, HR_ERROR_UNSUPPORTED, "its attention is bidirectional, so it cannot generate text");
+    if (!loader->family->is_encoder && !hr_load_flag(loader, (hr_key){"attention.causal", "is_causal"}, true))
+        hr_loader_fail(loader, HR_ERROR_UNSUPPORTED,
+                       "its attention is bidirectional, which headrace runs only in BERT");
 }
 
 static hr_status load(hr_loader *loader)

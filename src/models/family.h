@@ -4,6 +4,7 @@
 
 #include "formats/gguf_writer.h"
 #include "formats/source.h"
+#include "models/pooling.h"
 #include "models/shuffle.h"
 #include "plan/plan.h"
 
@@ -57,12 +58,17 @@ typedef struct hr_model_shape {
     bool gguf_order;           /* rows and heads are in GGUF's order, and not in a folder's */
     hr_matrix_origin *origins; /* for each matrix of the plan, and in its arena */
     const hr_skipped *skipped; /* a list, in the same arena */
+    hr_pooling pooling;
 } hr_model_shape;
 
 /* What the user asked for. Zeroed, it gives the model as it is. */
 typedef struct hr_build_options {
     size_t context;  /* 0 for the model's own. LongRoPE picks its factors by it */
     bool gguf_order; /* a folder is put in GGUF's order, as a file that `quantize` wrote would be */
+    /* With no task, a model generates if it can, unless its files declare another and that is preferred. */
+    hr_task_kind task;
+    bool has_task, prefers_declared;
+    hr_pooling_mode pooling; /* in place of the declared one */
 } hr_build_options;
 
 /* Builds and finishes the zeroed `plan`, whose matrices point into `source`. It reads no matrix's values, so it is

@@ -13,8 +13,9 @@ enum {
     HR_MAX_HIDDEN = 1 << 16,
     HR_MAX_FFN = 1 << 20,
     HR_MAX_VOCABULARY = 1 << 22,
-    HR_MAX_CONTEXT = 1 << 24, /* RoPE needs each position to be exact in f32 */
-    HR_REQUIRED = -1,         /* in place of a setting's default */
+    HR_MAX_CONTEXT = 1 << 24,      /* RoPE needs each position to be exact in f32 */
+    HR_MAX_ENCODER_CONTEXT = 8192, /* a step holds a whole text */
+    HR_REQUIRED = -1,              /* in place of a setting's default */
 };
 
 typedef struct hr_loader hr_loader;
@@ -27,6 +28,7 @@ typedef struct hr_family {
     void (*build)(hr_loader *loader);
     bool has_experts;    /* otherwise a model that names some is refused */
     const void *variant; /* for a `build` that several architectures share */
+    bool is_encoder;     /* its attention is bidirectional, and it has no head */
 } hr_family;
 
 struct hr_loader {
@@ -150,11 +152,16 @@ hr_vector_id hr_add_values(hr_loader *loader, const hr_module *module, size_t la
 /* The defaults are those of the config's vocab_size and tie_word_embeddings. */
 hr_vocabulary_weights hr_load_vocabulary(hr_loader *loader, const hr_module *embedding, size_t default_size,
                                          bool tied_by_default);
-/* Adds the last operation. Every decoder ends here, so that one place decides what a plan gives. */
-void hr_end_plan(hr_loader *loader, hr_head_op head);
 
 /* A GGUF tensor that stands for a setting. False if there is none. */
 bool hr_load_constants(hr_loader *loader, const char *name, float *values, size_t count);
 void hr_export_constants(hr_loader *loader, const char *name, const float *values, size_t count);
+
+/* pooling.c */
+
+/* Fills the pooling of the loader's shape, and gives whether the model is to generate. hr_load_vocabulary calls it. */
+bool hr_choose_task(hr_loader *loader, bool has_head);
+/* Adds the last operation. Every family ends here, so that one place decides what a plan gives. */
+void hr_end_plan(hr_loader *loader, hr_head_op head);
 
 #endif

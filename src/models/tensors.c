@@ -223,8 +223,8 @@ void hr_export_floats(hr_loader *loader, const char *name, const float *values, 
 /* Before and after */
 
 /* The class that saved a folder decides what its tensors' names start with. */
-static const char *const prefixes[] = {"model.language_model.", "language_model.model.", "language_model.", "model.",
-                                       "transformer."};
+static const char *const prefixes[] = {
+    "model.language_model.", "language_model.model.", "language_model.", "model.", "transformer.", "bert."};
 
 const char *hr_folder_prefix(const char *name)
 {

@@ -270,11 +270,13 @@ hr_vocabulary_weights hr_load_vocabulary(hr_loader *loader, const hr_module *emb
 
     const size_t rows = vocabulary_size(loader, table.stored.text, default_size);
     hr_vocabulary_weights weights = {load_table(loader, embedding, &table, rows)};
-    weights.head = loader->shape->tied ? weights.embedding : load_table(loader, &head_module, &head, rows);
+    if (hr_choose_task(loader, may_tie || exists(loader, &head))) {
+        weights.head = loader->shape->tied ? weights.embedding : load_table(loader, &head_module, &head, rows);
+        return weights;
+    }
+    /* An embedder or a reranker has no use for a head that its files hold. */
+    weights.head = HR_NONE;
+    if (exists(loader, &head))
+        hr_claim_tensor(loader, head.stored.text, (size_t[]){rows, loader->shape->hidden}, 2);
     return weights;
-}
-
-void hr_end_plan(hr_loader *loader, hr_head_op head)
-{
-    hr_plan_head(loader->plan, head);
 }

@@ -35,6 +35,8 @@ hr_status hr_tokenizer_frame(const hr_tokenizer *tokenizer, const hr_tokens *fir
 /* How many tokens that adds, and how many of them go before a single text. */
 size_t hr_tokenizer_frame_size(const hr_tokenizer *tokenizer, bool is_pair);
 size_t hr_tokenizer_opening_size(const hr_tokenizer *tokenizer);
+/* From now on EOS follows each text, unless some token already does. */
+void hr_tokenizer_append_end(hr_tokenizer *tokenizer);
 
 bool hr_tokenizer_is_control(const hr_tokenizer *tokenizer, int32_t token);
 /* Whether a reply ends here: EOS and the end-of-turn tokens that the model's files name or spell. */

@@ -88,6 +88,7 @@ static void no_field_was_added_in_padding_and_no_padding_was_added(void **state)
     CHECK_GROWTH(hr_model_info, 64, 7);
     CHECK_GROWTH(hr_sampling, 104, 4);
     CHECK_GROWTH(hr_quantize_options, 40, 0);
+    CHECK_GROWTH(hr_embed_options, 40, 5);
 }
 
 #else

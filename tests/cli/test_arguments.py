@@ -8,6 +8,8 @@ from support import ROOT
 COMMANDS = [
     "run",
     "chat",
+    "embed",
+    "rerank",
     "tokenize",
     "template",
     "bench",

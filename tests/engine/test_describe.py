@@ -20,6 +20,7 @@ def test_every_field_of_a_folder(tiny_model):
     shape = {"layers": 2, "hidden": 64, "ffn": 160, "heads": 4, "kv_heads": 2, "head_size": 16}
     assert describe(tiny_model("mistral")) == {
         "format": "safetensors",
+        "task": "generate",
         "family": "llama",
         "parameters": parameters,
         "context": 512,

@@ -68,6 +68,7 @@ class ModelOptions(Sized):
         ("quantize", c_char_p),
         ("loras", POINTER(Lora)),
         ("lora_count", c_size_t),
+        *fields(c_char_p, "task pooling"),
     ]
 
 
@@ -76,6 +77,8 @@ class ModelInfo(Sized):
         *fields(c_size_t, "vocabulary context batch"),
         *fields(c_uint64, "weight_bytes bytes_per_token kv_bytes"),
         ("has_chat_template", c_bool),
+        ("task", c_char_p),
+        ("result_size", c_size_t),
     ]
 
 

@@ -100,6 +100,18 @@ size_t hr_tokenizer_opening_size(const hr_tokenizer *tokenizer)
     return tokenizer->before.count;
 }
 
+void hr_tokenizer_append_end(hr_tokenizer *tokenizer)
+{
+    if (tokenizer->after.count > 0 || tokenizer->eos == HR_NO_TOKEN)
+        return;
+    tokenizer->after = (hr_affix){{tokenizer->eos}, 1};
+    /* As transformers then frames a pair: like two single texts. */
+    tokenizer->pair = (hr_pair_frame){tokenizer->before, tokenizer->after, tokenizer->after, .texts = 1};
+    for (size_t i = 0; i < tokenizer->before.count; i++)
+        hr_pair_add_token(&tokenizer->pair, &tokenizer->vocabulary, tokenizer->before.ids[i]);
+    hr_pair_add_text(&tokenizer->pair, true);
+}
+
 static void append(hr_tokens *out, const int32_t *ids, size_t count)
 {
     for (size_t i = 0; i < count; i++)

@@ -1,0 +1,34 @@
+/* What embedding and reranking share: texts become tokens, and the tokens of each become one pooled row. */
+#ifndef HR_ENGINE_EMBED_H
+#define HR_ENGINE_EMBED_H
+
+#include "engine/model.h"
+
+/* The arguments of a call. */
+typedef struct hr_embed_call {
+    const char *query; /* NULL unless it reranks */
+    size_t query_length;
+    const char *const *texts;
+    const size_t *lengths;
+    size_t count;
+    hr_embed_options options;
+} hr_embed_call;
+
+/* One text's part of a list of tokens. */
+typedef struct hr_embed_text {
+    size_t start, count;
+    size_t second_type;     /* as in hr_run */
+    size_t first_row, rows; /* the positions that are pooled */
+} hr_embed_text;
+
+/* Appends to `tokens`, and fills one of `texts` for each of the call's. */
+hr_status hr_embed_tokenize(const hr_model *model, const hr_embed_call *call, hr_tokens *tokens, hr_embed_text *texts,
+                            hr_error *error);
+
+/* Takes the mean of a text's rows, of the plan's output width. It may change the values. */
+typedef hr_status hr_pooled_visitor(void *user, size_t index, double *mean);
+/* Runs the texts, several to a step, and visits each in turn. */
+hr_status hr_embed_run(hr_model *model, const int32_t *tokens, const hr_embed_text *texts, size_t count,
+                       hr_pooled_visitor *visit, void *user, hr_error *error);
+
+#endif
