@@ -73,6 +73,15 @@ size_t hr_row_bytes(const hr_type_info *type, size_t columns)
     return hr_size_mul(hr_ceil_div(columns, type->block_values), type->block_bytes);
 }
 
+/* A row of a transposed matrix. Given a constant `size`, each copy is one move and not a call. */
+static inline void gather(const hr_matrix *matrix, size_t row, size_t first, size_t columns, size_t size, uint8_t *to)
+{
+    const size_t stride = matrix->stride;
+    const uint8_t *from = matrix->data + first * stride + row * size;
+    for (size_t i = 0; i < columns; i++)
+        memcpy(to + i * size, from + i * stride, size);
+}
+
 void hr_matrix_read_row(const hr_matrix *matrix, size_t row, size_t first, size_t columns, uint8_t *to)
 {
     const hr_type_info *type = matrix->type;
@@ -80,10 +89,10 @@ void hr_matrix_read_row(const hr_matrix *matrix, size_t row, size_t first, size_
         matrix->make(matrix->recipe, matrix->first_row + row, first, columns, to);
     else if (!matrix->transposed)
         memcpy(to, matrix->data + row * matrix->stride + hr_row_bytes(type, first), hr_row_bytes(type, columns));
+    else if (type->block_bytes == sizeof(uint16_t))
+        gather(matrix, row, first, columns, sizeof(uint16_t), to);
     else
-        for (size_t i = 0; i < columns; i++)
-            memcpy(to + i * type->block_bytes, matrix->data + (first + i) * matrix->stride + row * type->block_bytes,
-                   type->block_bytes);
+        gather(matrix, row, first, columns, type->block_bytes, to);
 }
 
 void hr_matrix_release(const hr_matrix *matrix)

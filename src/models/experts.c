@@ -1,6 +1,7 @@
 /* Loading a layer's experts, in each of the ways that files store them. An export always has GGUF's three stacks. */
 #include "models/parts.h"
 
+#include "base/numbers.h"
 #include "models/tensors.h"
 
 enum { GATE, UP, DOWN, KINDS };
@@ -24,7 +25,8 @@ void hr_load_expert_sizes(hr_loader *loader, const hr_expert_settings *settings)
 
     /* Early GGUF files state neither width, and llama.cpp derives them so. */
     const int64_t ffn = s->ffn != 0 ? (int64_t)s->ffn : HR_REQUIRED;
-    const int64_t derived = s->ffn >= s->used_experts ? (int64_t)(s->ffn / s->used_experts) : HR_REQUIRED;
+    const size_t share = s->ffn / hr_max(s->used_experts, 1);
+    const int64_t derived = share != 0 ? (int64_t)share : HR_REQUIRED;
     const int64_t own = is_gguf ? derived : settings->ffn;
     s->expert_ffn = hr_load_count(loader, (hr_key){"expert_feed_forward_length", settings->ffn_key},
                                   settings->ffn_key ? own : ffn, HR_MAX_FFN);
@@ -182,6 +184,15 @@ static void load_matrices(const layer_experts *x, hr_expert_weights *const *weig
     }
 }
 
+/* One kind's part of each expert's fused biases. */
+static float *cut_biases(const layer_experts *x, const stack *s, const float *fused, size_t rows)
+{
+    float *values = hr_loader_alloc(x->loader, x->count * rows, sizeof *values);
+    for (size_t i = 0; values && i < x->count * rows; i++)
+        values[i] = fused[i / rows * s->rows + hr_shuffle_source(&s->parts, s->first_row + i % rows)];
+    return values;
+}
+
 /* A folder's biases are stacked and fused as its matrices are. */
 static void load_biases(const layer_experts *x, hr_expert_weights *const *weights)
 {
@@ -196,9 +207,7 @@ static void load_biases(const layer_experts *x, hr_expert_weights *const *weight
         const hr_module module = {gguf.text, folder.text, HR_WHOLE_NAME};
         if (s.first_row == 0)
             stored = hr_read_values(loader, &module, x->layer, x->count, s.rows);
-        float *values = stored ? hr_loader_alloc(loader, x->count * rows, sizeof *values) : NULL;
-        for (size_t i = 0; values && i < x->count * rows; i++)
-            values[i] = stored[i / rows * s.rows + hr_shuffle_source(&s.parts, s.first_row + i % rows)];
+        const float *values = stored && s.rows != rows ? cut_biases(x, &s, stored, rows) : stored;
         weights[kind]->bias = hr_add_values(loader, &module, x->layer, values, x->count, rows, (hr_shuffle){0});
     }
 }

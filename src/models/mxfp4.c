@@ -12,6 +12,16 @@ typedef struct split_blocks {
     size_t row_blocks;
 } split_blocks;
 
+/* Gives each of the 8 codes in 4 bytes a byte of its own. */
+static uint64_t spread(const uint8_t *codes)
+{
+    uint32_t packed = 0;
+    memcpy(&packed, codes, sizeof packed);
+    uint64_t bits = (packed | (uint64_t)packed << 16) & 0x0000FFFF0000FFFFU;
+    bits = (bits | bits << 8) & 0x00FF00FF00FF00FFU;
+    return (bits | bits << 4) & 0x0F0F0F0F0F0F0F0FU;
+}
+
 /* In a folder, byte i holds values 2i and 2i + 1. In GGUF, it follows the exponent and holds i and i + 16. */
 static void make_blocks(const void *recipe, size_t row, size_t first, size_t columns, uint8_t *to)
 {
@@ -19,12 +29,8 @@ static void make_blocks(const void *recipe, size_t row, size_t first, size_t col
     const size_t start = row * split->row_blocks + first / VALUES;
     const uint8_t *codes = split->codes + start * CODE_BYTES, *exponents = split->exponents + start;
     for (size_t b = 0; b < columns / VALUES; b++, codes += CODE_BYTES, to += 1 + CODE_BYTES) {
-        uint8_t in[CODE_BYTES], out[CODE_BYTES]; /* copies, so that the loop is a few vector instructions */
-        memcpy(in, codes, sizeof in);
-        for (size_t i = 0; i < HALF; i++) {
-            out[2 * i] = (uint8_t)((in[i] & 0x0F) | in[HALF + i] << 4);
-            out[2 * i + 1] = (uint8_t)(in[i] >> 4 | (in[HALF + i] & 0xF0));
-        }
+        const uint64_t out[] = {spread(codes) | spread(codes + HALF) << 4,
+                                spread(codes + HALF / 2) | spread(codes + HALF + HALF / 2) << 4};
         to[0] = exponents[b];
         memcpy(to + 1, out, sizeof out);
     }

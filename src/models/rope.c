@@ -299,7 +299,7 @@ static void export_sections(hr_loader *loader, const hr_rope *rope, const rope_c
     const hr_json *list = hr_json_get(parameter(config, NULL, "mrope_section").object, "mrope_section");
     int32_t sections[4] = {0};
     for (size_t i = 0; i < HR_COUNT(rope->sections); i++) {
-        const bool listed = hr_json_is(list, HR_JSON_ARRAY) && i < list->count;
+        const bool listed = list && hr_json_is(list, HR_JSON_ARRAY) && i < list->count;
         const int64_t pairs = !list ? rope->sections[i] : listed ? hr_json_integer(&list->items[i], -1) : -1;
         if (pairs < 0 || pairs > MAX_PAIRS)
             hr_loader_fail(loader, HR_ERROR_FORMAT,
