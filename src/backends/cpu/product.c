@@ -91,8 +91,8 @@ static size_t cut_tasks(pass *p)
 {
     const hr_terms *terms = p->terms;
     const bool streaming = p->inputs.tokens <= STREAMING_TOKENS;
-    size_t strips = 0;
-    for (size_t i = 0; i < terms->count; i++)
+    size_t strips = terms->terms[0].main.weight->strips;
+    for (size_t i = 1; i < terms->count; i++)
         strips += terms->terms[i].main.weight->strips;
     cut_tokens(p, strips);
     const size_t share = hr_max(1, strips * p->token_blocks / (TASKS_FOR_THREAD * p->cpu->threads));

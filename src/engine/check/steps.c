@@ -80,7 +80,9 @@ static void fill_nan_pages(hr_check *c, player *p)
     int32_t tokens[HR_PAGE_TOKENS];
     for (size_t i = 0; i < HR_PAGE_TOKENS; i++)
         tokens[i] = HR_CHECK_NAN_TOKEN;
-    hr_run run = {.count = HR_PAGE_TOKENS, .state_from = NAN_PAGE + 1, .state_to = NAN_PAGE};
+    hr_run run = {.count = c->plan.group_count > 0 ? HR_PAGE_TOKENS : HR_MAX_TAPS,
+                  .state_from = NAN_PAGE + 1,
+                  .state_to = NAN_PAGE};
     for (size_t group = 0; group < c->plan.group_count; group++) {
         run.pages[group] = table;
         p->page_counts[group] = 1;
@@ -90,7 +92,7 @@ static void fill_nan_pages(hr_check *c, player *p)
         p->page_counts[HR_STATE_GROUP] = 2;
         hr_check_ok(c, p->backend->program_reserve(p->program, HR_STATE_GROUP, 2, &c->error));
     }
-    hr_step step = {.tokens = tokens, .token_count = HR_PAGE_TOKENS, .runs = &run, .run_count = 1};
+    hr_step step = {.tokens = tokens, .token_count = run.count, .runs = &run, .run_count = 1};
     step.logits = has_head(&c->plan) ? NULL : p->outcome.logits; /* there are no outputs */
     hr_check_ok(c, p->backend->program_step(p->program, &step, &c->error));
 }
