@@ -7,7 +7,7 @@ import shutil
 import gguf
 import numpy as np
 import pytest
-from support import adapters, faithful, gguf_files, tiny_models
+from support import adapters, embedders, faithful, gguf_files, tiny_models
 from support.adapters import ALPHA, RANK, merge_folder, merge_gguf, write_gguf, write_peft
 from support.faithful import TOLERANCE, assert_same_bits, worst_error
 from support.gpu import ON_GPU
@@ -84,6 +84,19 @@ def test_the_batch_changes_no_bit_and_nor_does_a_scale_of_zero(tiny_model, tiny_
     for batch, threads in [(1, 1), (9, 3)]:
         assert_same_bits(logits(base, loras=[adapter], batch=batch, threads=threads, **options), whole)
     assert_same_bits(logits(base, loras=[(adapter, 0)], **options), logits(base, **options))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_encoder_takes_an_adapter_too(tmp_path, device):
+    def scores(path, **options):
+        with embedders.Embedder(path, **options) as model:
+            return model.run(embedders.TEXTS[:5])
+
+    folder = embedders.write(tmp_path / "model", "bert_reranker")
+    products = write_peft(tmp_path / "peft", folder, r".*(query|key|value|dense)\.weight")
+    expected = scores(merge_folder(tmp_path / "merged", folder, (products, ALPHA / RANK)))
+    assert embedders.error(scores(folder), expected) > 0.01
+    assert embedders.error(scores(folder, device=device, loras=[tmp_path / "peft"]), expected) <= TOLERANCE
 
 
 def add_pair(module, outputs=160, inputs=64, rank=RANK):
