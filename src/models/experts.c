@@ -88,7 +88,7 @@ static hr_label own_name(const layer_experts *x, size_t expert, size_t kind)
 static bool is_transposed(const layer_experts *x)
 {
     const hr_tensor *wide = find(x, in_folder(x, "gate_up_proj", "")), *down = find(x, in_folder(x, "down_proj", ""));
-    return wide && down && wide->shape[1] == x->hidden && down->shape[1] == x->ffn;
+    return wide && down && wide->dimensions == 3 && wide->shape[1] == x->hidden && down->shape[1] == x->ffn;
 }
 
 /* Names the stack that holds a kind, and gives its shape. */

@@ -56,9 +56,10 @@ static void write_model(const char *folder, const tiny_model *model)
 static void check_plan(const char *folder, const tiny_model *model, const char *expected, size_t matrices)
 {
     static const char *const names[] = {
-        [HR_OP_EMBED] = "embed",   [HR_OP_NORM] = "norm",           [HR_OP_NORM_PAIR] = "pair",
-        [HR_OP_MATMUL] = "matmul", [HR_OP_GATED_MATMUL] = "gated",  [HR_OP_QKV] = "qkv",
-        [HR_OP_SELECT] = "select", [HR_OP_ATTENTION] = "attention", [HR_OP_HEAD] = "head"};
+        [HR_OP_EMBED] = "embed",    [HR_OP_NORM] = "norm",           [HR_OP_NORM_PAIR] = "pair",
+        [HR_OP_MATMUL] = "matmul",  [HR_OP_GATED_MATMUL] = "gated",  [HR_OP_QKV] = "qkv",
+        [HR_OP_SELECT] = "select",  [HR_OP_ATTENTION] = "attention", [HR_OP_HEAD] = "head",
+        [HR_OP_EXPERTS] = "experts"};
     hr_error error;
     hr_source *source = NULL;
     hr_plan plan = {0};
@@ -115,6 +116,33 @@ static void gemma_pairs_its_norms_and_selects_early(void **state)
                15);
 }
 
+/* Back ends fuse neighbours that share an input. */
+static void a_router_and_a_shared_expert_are_neighbours(void **state)
+{
+    static const named_shape layer[] = {{"input_layernorm.weight", 0, 2},
+                                        {"self_attn.qkv_proj.weight", 6, 2},
+                                        {"self_attn.o_proj.weight", 2, 2},
+                                        {"post_attention_layernorm.weight", 0, 2},
+                                        {"mlp.gate.weight", 1, 2},
+                                        {"mlp.shared_expert_gate.weight", 1, 2},
+                                        {"mlp.shared_expert.gate_proj.weight", 2, 2},
+                                        {"mlp.shared_expert.up_proj.weight", 2, 2},
+                                        {"mlp.shared_expert.down_proj.weight", 2, 2},
+                                        {"mlp.experts.gate_up_proj", 4, 2},
+                                        {"mlp.experts.down_proj", 2, 2},
+                                        {0}};
+    const tiny_model model = {
+        "{\"model_type\":\"qwen2_moe\",\"qkv_bias\":false,\"num_experts\":1,\"num_experts_per_tok\":1,"
+        "\"moe_intermediate_size\":2,\"shared_expert_intermediate_size\":2," DECODER_SIZES,
+        "layers",
+        decoder_outer,
+        {layer}};
+    check_plan(*state, &model,
+               "embed norm qkv attention +matmul norm matmul matmul gated +matmul experts "
+               "norm qkv attention select +matmul norm matmul matmul gated +matmul experts norm head",
+               25);
+}
+
 static void gpt2_accumulates_and_selects_early(void **state)
 {
     static const named_shape outer[] = {
@@ -148,6 +176,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scratch_test(llama_accumulates_and_selects_early),
         scratch_test(gemma_pairs_its_norms_and_selects_early),
+        scratch_test(a_router_and_a_shared_expert_are_neighbours),
         scratch_test(gpt2_accumulates_and_selects_early),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
