@@ -7,7 +7,8 @@ cd "$(dirname "$0")/.." || exit
 
 export HEADRACE_REQUIRE_GPU=1 OMP_NUM_THREADS=1
 # Other files are not even collected, so the packages that only they import need not be there.
-pytest=("$1" -m pytest tests/backends/cuda tests/engine/test_repeatable.py tests/models/test_faithful.py "${@:2}")
+pytest=("$1" -m pytest tests/backends/cuda tests/engine/test_repeatable.py tests/models/test_faithful.py
+    tests/models/test_lora.py tests/engine/test_quantize_load.py "${@:2}")
 
 status=0
 # Each process takes its turn on the card, so more than a few gain nothing.

@@ -1,7 +1,7 @@
 """A hub name for --lora: which files it takes."""
 
 import pytest
-from support import adapters
+from support import adapters, gguf_adapters
 
 PEFT_FILES = {"adapter_config.json", "adapter_model.safetensors"}
 
@@ -32,7 +32,7 @@ def test_an_adapter_comes_without_the_model_beside_it_and_then_from_the_cache(
 
 
 def test_a_tag_chooses_a_gguf_adapter_and_a_scale_follows_it(hub, reply, tiny_gguf, tmp_path):
-    adapters.write_gguf(tmp_path / "lora.gguf", tiny_gguf())
+    gguf_adapters.write_gguf(tmp_path / "lora.gguf", tiny_gguf())
     hub.publish("acme/model", {"lora-f32.gguf": (tmp_path / "lora.gguf").read_bytes(), "lora-f16.gguf": b"other"})
     assert reply("acme/model:F32:2") == reply("lora.gguf:2")
 

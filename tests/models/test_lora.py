@@ -1,44 +1,29 @@
-"""LoRA adapters give the logits of their merged weights, of `peft` and of llama.cpp, or are refused by name."""
+"""PEFT adapters give the logits of their merged weights, or are refused by name."""
 
 import json
 import math
 import shutil
 
-import gguf
 import numpy as np
 import pytest
-from support import adapters, embedders, faithful, gguf_files, tiny_models
-from support.adapters import ALPHA, RANK, merge_folder, merge_gguf, write_gguf, write_peft
+from support import adapters, embedders, tiny_models
+from support.adapters import ALPHA, RANK, assert_refused, logits, merge_folder, write_peft
 from support.faithful import TOLERANCE, assert_same_bits, worst_error
 from support.gpu import ON_GPU
 from support.library import HeadraceError, Model
 
-TOKENS = faithful.TOKENS[:70]
 DEVICES = ["cpu", ON_GPU]
 UP = "base_model.model.model.layers.0.mlp.up_proj"
 
 
-def logits(path, **options):
-    with Model(path, **options) as model:
-        return model.logits(TOKENS)
-
-
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", tiny_models.LAYOUTS)
-def test_either_format_of_adapter_on_either_format_of_model_is_the_merged_model(
-    tiny_model, tiny_gguf, tmp_path, name, device
-):
-    folder, file, peft, converted = tiny_model(name), tiny_gguf(name), tmp_path / "peft", tmp_path / "lora.gguf"
-    merged = {
-        peft: merge_folder(tmp_path / "merged", folder, (write_peft(peft, folder), ALPHA / RANK)),
-        converted: merge_gguf(tmp_path / "merged.gguf", file, write_gguf(converted, file), ALPHA / RANK),
-    }
-    plain = logits(folder)
-    for adapter, model in merged.items():
-        expected = logits(model)
-        assert worst_error(plain, expected) > 0.1
-        for base in (folder, file):
-            assert worst_error(logits(base, device=device, loras=[adapter]), expected) <= TOLERANCE, (adapter, base)
+def test_an_adapter_on_either_format_of_model_is_the_merged_model(tiny_model, tiny_gguf, tmp_path, name, device):
+    folder, peft = tiny_model(name), tmp_path / "peft"
+    expected = logits(merge_folder(tmp_path / "merged", folder, (write_peft(peft, folder), ALPHA / RANK)))
+    assert worst_error(logits(folder), expected) > 0.1
+    for base in (folder, tiny_gguf(name)):
+        assert worst_error(logits(base, device=device, loras=[peft]), expected) <= TOLERANCE, base
 
 
 @pytest.mark.parametrize("device", [*DEVICES, "reference"])
@@ -63,15 +48,16 @@ def test_adapters_add_up_each_with_its_own_scales(tiny_model, tiny_gguf, tmp_pat
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_the_model_and_the_adapter_may_both_be_quantised(tiny_model, tiny_gguf, tmp_path, device):
-    base, adapter = tiny_gguf("llama", "q4_k_m", **tiny_models.WIDE), tmp_path / "lora.gguf"
-    products = write_gguf(adapter, base, 32, gguf.GGMLQuantizationType.Q8_0, **{"adapter.lora.alpha": 0.0})
-    expected = logits(merge_gguf(tmp_path / "merged.gguf", base, products, 1))
-    found = logits(base, device=device, loras=[adapter])
+def test_the_model_may_be_quantised_in_its_file_or_as_it_loads(tiny_model, tiny_gguf, tmp_path, device):
+    folder, base = tiny_model("llama", **tiny_models.WIDE), tiny_gguf("llama", "q4_k_m", **tiny_models.WIDE)
+    loras = [tmp_path / "peft"]
+    write_peft(loras[0], folder)
+    expected, found = logits(base, device="reference", loras=loras), logits(base, device=device, loras=loras)
     assert worst_error(found, expected) <= TOLERANCE
-    assert worst_error(logits(base, device=device, precision="fast", loras=[adapter]), expected) <= 0.05
-    folder = tiny_model("llama", **tiny_models.WIDE)
-    assert_same_bits(logits(folder, device=device, quantize="q4_k_m", loras=[adapter]), found)
+    # A random model magnifies rounding, so what `fast` loses is set beside what it loses with no adapter.
+    usual = worst_error(logits(base, device=device, precision="fast"), logits(base))
+    assert worst_error(logits(base, device=device, precision="fast", loras=loras), expected) <= 2 * usual
+    assert_same_bits(logits(folder, device=device, quantize="q4_k_m", loras=loras), found)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -124,14 +110,6 @@ def test_names_follow_any_class_of_model_and_an_image_encoder_is_skipped(tiny_mo
     assert_refused(folder, tmp_path / "vision", "unsupported", "only parts that headrace does not run")
 
 
-def assert_refused(model, adapter, status, words):
-    with pytest.raises(HeadraceError) as caught:
-        Model(model, loras=[adapter])
-    assert caught.value.status == status, caught.value
-    assert str(adapter) in str(caught.value)
-    assert words in str(caught.value)
-
-
 @pytest.mark.parametrize(
     ("fault", "status", "words"),
     [
@@ -165,25 +143,6 @@ def assert_refused(model, adapter, status, words):
 def test_a_peft_adapter_that_cannot_be_applied_is_refused_by_name(tiny_model, tmp_path, fault, status, words):
     write_peft(tmp_path / "peft", tiny_model("llama3"), **fault)
     assert_refused(tiny_model("llama3"), tmp_path / "peft", status, words)
-
-
-@pytest.mark.parametrize(
-    ("values", "tensors", "status", "words"),
-    [
-        ({"general.architecture": "qwen2"}, {}, "format", 'architecture "qwen2"'),
-        ({"general.type": "model"}, {}, "format", "not an adapter"),
-        ({"adapter.type": "other"}, {}, "unsupported", "adapter.type"),
-        ({"adapter.lora.alpha": "16"}, {}, "format", "adapter.lora.alpha"),
-        ({"adapter.alora.invocation_tokens": [5]}, {}, "unsupported", "invocation_tokens"),
-        ({}, {"blk.0.attn_norm.weight": (64,)}, "unsupported", "blk.0.attn_norm.weight"),
-        ({}, {"token_embd.weight.lora_a": (400, 6), "token_embd.weight.lora_b": (64, 6)}, "unsupported", "embedding"),
-    ],
-)
-def test_a_gguf_adapter_that_cannot_be_applied_is_refused_by_name(tiny_gguf, tmp_path, values, tensors, status, words):
-    write_gguf(tmp_path / "sound.gguf", tiny_gguf())
-    added = {name: np.zeros(shape, np.float32) for name, shape in tensors.items()}
-    faulty = gguf_files.rewrite(tmp_path / "sound.gguf", tmp_path / "faulty.gguf", values, added)
-    assert_refused(tiny_gguf(), faulty, status, words)
 
 
 def test_an_adapter_is_found_by_any_of_its_files_and_is_not_taken_for_a_model(tiny_model, tmp_path):

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import adapters, faithful, library, tiny_models
+from support import adapters, faithful, gguf_adapters, library, tiny_models
 from support.faithful import TOKENS, TOLERANCE, worst_error
 from support.library import Model
 from support.llama_cpp import centred, llama_cpp_logits
@@ -70,7 +70,7 @@ def assert_llama_cpp_agrees(program, base, converted, scratch, cases):
 
 def test_llama_cpp_reads_a_gguf_adapter_as_we_do(llama_cpp, tiny_model, tiny_gguf, tmp_path):
     base, adapter = tiny_gguf("llama3"), tmp_path / "lora.gguf"
-    adapters.write_gguf(adapter, base)
+    gguf_adapters.write_gguf(adapter, base)
     cases = [(base, adapter), (tiny_model("llama3"), adapter)]
     assert_llama_cpp_agrees(llama_cpp("llama-perplexity"), base, adapter, tmp_path, cases)
 

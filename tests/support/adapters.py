@@ -1,4 +1,4 @@
-"""Random LoRA adapters in both formats, and the models that merging them into the weights gives."""
+"""Random LoRA adapters as PEFT saves them, and the models that merging them into the weights gives."""
 
 import json
 import math
@@ -6,15 +6,15 @@ import re
 import shutil
 import struct
 
-import gguf
 import numpy as np
+import pytest
 
-from support import gguf_files, tiny_models
+from support import faithful, tiny_models
+from support.library import HeadraceError, Model
 
 RANK, ALPHA = 6, 9
 # Every projection in a layer, but for experts and their routers, which PEFT does not see as modules.
 PEFT_TARGET = re.compile(r"(?!.*(expert|vis|audio|mtp|router)).*\.\d+\..*(proj\w*|c_attn|c_fc|_gate)\.weight")
-GGUF_TARGET = re.compile(r"blk\.\d+\.(?!.*(_exps|conv1d|gate_inp)).*\.weight")
 
 
 def random_pair(seed, outputs, inputs, rank):
@@ -74,27 +74,14 @@ def merge_folder(folder, model, *changes):
     return folder
 
 
-def write_gguf(path, model, rank=RANK, kind=gguf.GGMLQuantizationType.F32, **values):
-    """Writes an adapter for the GGUF file `model`, and gives B times A for each weight."""
-    writer = gguf.GGUFWriter(path, gguf_files.metadata(model)["general.architecture"])
-    for key, value in ({"general.type": "adapter", "adapter.type": "lora", "adapter.lora.alpha": 9.0} | values).items():
-        writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
-    products = {}
-    for name, tensor in gguf_files.tensors(model).items():
-        if len(tensor.shape) == 2 and GGUF_TARGET.fullmatch(name):
-            pair = random_pair(path.name + name, *map(int, tensor.shape[::-1]), rank)
-            a, b = (gguf.quantize(half, kind) for half in pair)
-            writer.add_tensor(f"{name}.lora_a", a, raw_dtype=kind)
-            writer.add_tensor(f"{name}.lora_b", b, raw_dtype=kind)
-            products[name] = gguf.dequantize(b, kind) @ gguf.dequantize(a, kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return products
+def logits(path, **options):
+    with Model(path, **options) as model:
+        return model.logits(faithful.TOKENS[:70])
 
 
-def merge_gguf(path, model, products, scale):
-    weights = gguf_files.tensors(model)
-    merged = {name: gguf_files.values(weights[name]) + scale * product for name, product in products.items()}
-    return gguf_files.rewrite(model, path, tensors=merged)
+def assert_refused(model, adapter, status, words):
+    with pytest.raises(HeadraceError) as caught:
+        Model(model, loras=[adapter])
+    assert caught.value.status == status, caught.value
+    assert str(adapter) in str(caught.value)
+    assert words in str(caught.value)
