@@ -1,5 +1,11 @@
 /* Every kernel, for the tier whose file includes this one. Each part uses those above it. */
 
+/* With sanitizers, a copy of each kernel for each type and tile would only slow the build. */
+#if defined(__SANITIZE_ADDRESS__)
+#undef HR_INLINE
+#define HR_INLINE static inline
+#endif
+
 // clang-format off
 #include "backends/cpu/kernels/vector.h"
 #include "backends/cpu/kernels/decode.h"
