@@ -7,8 +7,8 @@ cd "$(dirname "$0")/.." || exit
 
 export HEADRACE_REQUIRE_GPU=1 OMP_NUM_THREADS=1
 # Other files are not even collected, so the packages that only they import need not be there.
-pytest=("$1" -m pytest tests/backends/cuda tests/engine/test_repeatable.py tests/models/test_faithful.py
-    tests/models/test_lora.py tests/engine/test_quantize_load.py "${@:2}")
+mapfile -t files < <(grep -rlE 'ON_GPU|mark\.gpu' tests --include='test_*.py' | sort)
+pytest=("$1" -m pytest "${files[@]}" "${@:2}")
 
 status=0
 # Each process takes its turn on the card, so more than a few gain nothing.

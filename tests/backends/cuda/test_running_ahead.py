@@ -14,6 +14,7 @@ LENGTHS = [edge + offset for edge in (WINDOW, PAGE, PAGE + WINDOW) for offset in
 MODELS = {
     "mistral": ("exact", {"sliding_window": WINDOW}),
     "gemma3": ("fast", {"sliding_window": WINDOW, "num_hidden_layers": 2, "sliding_window_pattern": 2}),
+    "qwen35": ("fast", {}),  # a step that runs ahead overwrites a page of its state
 }
 GREEDY, SAMPLED = {"ignore_end": True}, {"ignore_end": True, "temperature": 1.2, "top_k": 50, "seed": 5}
 
@@ -82,7 +83,8 @@ def test_an_interrupted_reply_is_that_of_a_lone_run(tiny_model, name, interrupti
                 step(model)
                 replies = [tokens_of(sequence.pieces("hr_sequence_poll")) for sequence, _, _ in running]
                 for (sequence, start, own), reply in zip(running, replies, strict=True):
-                    # With `logprobs` nothing runs ahead.
-                    assert reply == lone.generate(start, max_tokens=STEPS, logprobs=True, **own), length
+                    # A recurrent model may read its prompt in two steps. With `logprobs` nothing runs ahead.
+                    assert len(reply) in ((STEPS - 1, STEPS) if name == "qwen35" else (STEPS,))
+                    assert reply == lone.generate(start, max_tokens=len(reply), logprobs=True, **own), length
                     # This reads the cache that the reply left, and shows damage too small to change a token.
                     assert_same_bits(sequence.logits(start + reply, 1), lone.logits(start + reply, 1))

@@ -15,11 +15,14 @@ CROWDED = {
     "llama": ("q4_k_m", {"hidden_size": 1024, "intermediate_size": 768, "num_attention_heads": 8}),
     "gemma3": ("q5_k_m", WIDE | TWO_KINDS | {"head_dim": 256, "num_key_value_heads": 1}),
     "gpt2": ("bf16", {}),
+    "gpt_oss_bf16": ("q8_0", {}),
+    "qwen3_next": ("bf16", {}),
 }
 LONG = {
     "llama": {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64, "num_hidden_layers": 1},
     "mistral": {"sliding_window": 1000},
     "gemma3": TWO_KINDS | {"sliding_window": 512},
+    "qwen35": {},
 }
 
 

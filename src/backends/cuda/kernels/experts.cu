@@ -150,26 +150,28 @@ void hr_cuda_queue_routing(hr_cuda_queue *queue, const hr_cuda_routing *routing,
 }
 
 /* The grid is [tokens, blocks of columns]. The routing is known before the wait, as begin_product explains. */
-static __global__ void mix_kernel(ARGUMENTS hr_cuda_mixing m)
+template <int MOST> static __global__ void mix_kernel(ARGUMENTS hr_cuda_mixing m)
 {
     let_next_kernel_start();
     const int token = blockIdx.x, width = m.out.width, used = m.routing.used;
     const int own = blockIdx.y * MIX_THREADS + threadIdx.x, column = min(own, width - 1);
-    const int choice = token * used + min(lane_id(), used - 1);
-    const int row = __ldcg(m.routing.rows + choice);
-    const float share = __ldcg(m.routing.shares + choice), weight = m.norm.weight != NULL ? m.norm.weight[column] : 1;
+    int rows[MOST];
+    float shares[MOST], results[MOST], value = 0;
+    UNROLL
+    for (int i = 0; i < MOST; i++) { /* spare ones repeat the last, so that no branch keeps the loads apart */
+        rows[i] = __ldcg(m.routing.rows + token * used + min(i, used - 1));
+        shares[i] = __ldcg(m.routing.shares + token * used + min(i, used - 1));
+    }
+    const float weight = m.norm.weight != NULL ? m.norm.weight[column] : 1;
     wait_for_earlier_kernels();
     const size_t at = (size_t)token * width + column;
     const float before = m.accumulate && own < width ? m.out.values[at] : 0;
-    float results[HR_MAX_USED_EXPERTS], value = 0;
     UNROLL
-    for (int i = 0; i < HR_MAX_USED_EXPERTS; i++)
-        if (i < used)
-            results[i] = m.results[(size_t)__shfl_sync(ALL_LANES, row, i) * width + column];
+    for (int i = 0; i < MOST; i++)
+        results[i] = __ldcg(m.results + (size_t)rows[i] * width + column);
     UNROLL
-    for (int i = 0; i < HR_MAX_USED_EXPERTS; i++)
-        if (i < used)
-            value = fmaf(__shfl_sync(ALL_LANES, share, i), results[i], value);
+    for (int i = 0; i < MOST; i++)
+        value = i < used ? fmaf(shares[i], results[i], value) : value;
     value += before;
     const float squares = lanes_sum(own < width ? value * value : 0, 1, HR_TILE_ROWS / 2);
     if (own >= width)
@@ -184,5 +186,7 @@ static __global__ void mix_kernel(ARGUMENTS hr_cuda_mixing m)
 
 void hr_cuda_queue_mixing(hr_cuda_queue *queue, const hr_cuda_mixing *mixing, int tokens)
 {
-    launch(queue, mix_kernel, dim3(tokens, ceil_div(mixing->out.width, MIX_THREADS)), MIX_THREADS, 0, *mixing);
+    const int used = mixing->routing.used;
+    const auto kernel = used <= 4 ? mix_kernel<4> : used <= 8 ? mix_kernel<8> : mix_kernel<HR_MAX_USED_EXPERTS>;
+    launch(queue, kernel, dim3(tokens, ceil_div(mixing->out.width, MIX_THREADS)), MIX_THREADS, 0, *mixing);
 }
