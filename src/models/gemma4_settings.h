@@ -15,6 +15,6 @@ typedef struct hr_gemma4_settings {
 } hr_gemma4_settings;
 
 /* Also fills the loader's shape, with the sizes of the first layer. */
-void hr_gemma4_load_settings(hr_loader *loader, hr_gemma4_settings *settings);
+void hr_gemma4_load_settings(hr_loader *l, hr_gemma4_settings *g);
 
 #endif

@@ -36,19 +36,18 @@ typedef enum hr_gemma_memory {
 
 hr_gemma_kind hr_gemma_kind_of(size_t head_size, size_t window, int32_t rotation);
 /* Sets the two scales. GGUF implies 1 / sqrt(head size), but for the 27B model, known by its number of layers. */
-void hr_gemma_load_scales(hr_loader *loader, hr_gemma *gemma, size_t layers_of_27b);
+void hr_gemma_load_scales(hr_loader *l, hr_gemma *m, size_t layers_of_27b);
 
 /* Embeds the tokens, and norms them for the first layer. */
-void hr_gemma_start(hr_loader *loader, hr_gemma *gemma, float epsilon, size_t default_vocabulary);
+void hr_gemma_start(hr_loader *l, hr_gemma *m, float epsilon, size_t default_vocabulary);
 /* The attention and its norm pair. */
-void hr_gemma_attend(hr_loader *loader, hr_gemma *gemma, size_t layer, hr_gemma_kind *kind, size_t kv_heads,
+void hr_gemma_attend(hr_loader *l, hr_gemma *m, size_t layer, hr_gemma_kind *kind, size_t kv_heads,
                      hr_gemma_memory memory);
-void hr_gemma_feed_forward(hr_loader *loader, hr_gemma *gemma, size_t layer, size_t width);
+void hr_gemma_feed_forward(hr_loader *l, hr_gemma *m, size_t layer, size_t width);
 /* The norm pair that ends a layer. `post` norms `in`; `scale` is as in hr_norm_pair_op. */
-void hr_gemma_end_layer(hr_loader *loader, hr_gemma *gemma, size_t layer, hr_slot in, const hr_module *post,
-                        float scale);
+void hr_gemma_end_layer(hr_loader *l, hr_gemma *m, size_t layer, hr_slot in, const hr_module *post, float scale);
 /* Every layer of a Gemma 2 or 3. `rotations` has that of the global layers, then that of the windowed ones. */
-void hr_gemma_add_plain_layers(hr_loader *loader, hr_gemma *gemma, const hr_windows *windows, const int32_t *rotations);
+void hr_gemma_add_plain_layers(hr_loader *l, hr_gemma *m, const hr_windows *windows, const int32_t *rotations);
 
 extern const hr_module hr_gemma_value, hr_gemma_post_ffn;
 
