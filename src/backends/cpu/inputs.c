@@ -3,6 +3,8 @@
 
 static hr_type form_for(const hr_packed *weight, hr_precision precision)
 {
+    if (weight->short_steps != NULL)
+        return HR_SHORTS;
     return precision == HR_FAST && hr_is_block_type(weight->type) ? weight->type : HR_F32;
 }
 
@@ -22,14 +24,16 @@ void hr_inputs_add(hr_inputs *inputs, const hr_packed *weight)
     const hr_type type = form_for(weight, inputs->precision);
     inputs->columns = weight->columns;
     inputs->chunks = hr_ceil_div(weight->columns, HR_CHUNK);
+    const size_t rounded_bytes = type == HR_SHORTS ? sizeof(hr_shorts) : sizeof(hr_rounded);
     inputs->forms[inputs->form_count++] =
-        (hr_input_form){type, type == HR_F32 ? HR_CHUNK * sizeof(float) : sizeof(hr_rounded)};
+        (hr_input_form){type, type == HR_F32 ? HR_CHUNK * sizeof(float) : rounded_bytes};
 }
 
 /* Rounded chunks are followed by as many spare ones. */
 static size_t form_bytes(const hr_inputs *inputs, const hr_input_form *form)
 {
-    return hr_round_up(inputs->tokens * inputs->chunks * form->chunk_bytes * (form->type == HR_F32 ? 1 : 2), 64);
+    return hr_round_up(inputs->tokens * inputs->chunks * form->chunk_bytes * (hr_is_block_type(form->type) ? 2 : 1),
+                       64);
 }
 
 size_t hr_inputs_bytes(const hr_inputs *inputs)
@@ -57,6 +61,8 @@ void hr_inputs_lay_out(const hr_inputs *inputs, const hr_cpu_kernels *kernels, s
             void *to = hr_input_chunk(inputs, form, chunk, token);
             if (form->type == HR_F32)
                 memcpy(to, x + chunk * HR_CHUNK, count * sizeof *x);
+            else if (form->type == HR_SHORTS)
+                kernels->round_shorts(x + chunk * HR_CHUNK, count, to);
             else
                 kernels->round(form->type, x + chunk * HR_CHUNK, count, to,
                                (hr_rounded *)to + inputs->chunks * inputs->tokens);

@@ -6,6 +6,8 @@
 
 enum { HR_MAX_TERMS = 6, HR_MAX_FORMS = 2 * HR_MAX_TERMS };
 
+#define HR_SHORTS HR_F16 /* as a form's type: that of every weight of shorts */
+
 typedef struct hr_input_form {
     hr_type type; /* the weight type that it is rounded for, or HR_F32 */
     size_t chunk_bytes;

@@ -19,6 +19,14 @@ typedef struct hr_rounded {
     uint32_t sums[HR_CHUNK / 8];
 } hr_rounded;
 
+enum { HR_SHORT_GROUP = 2 * HR_LANES }; /* the columns of a weight of shorts are a multiple of this */
+
+/* The same in 16 bits, for a weight of shorts. */
+typedef struct hr_shorts {
+    _Alignas(64) uint32_t pairs[HR_CHUNK / 2];
+    float step;
+} hr_shorts;
+
 /* alpha * sums + bias + addend, for some neighbouring strips. */
 typedef struct hr_summed {
     const float *sums;   /* [strips, tokens, HR_STRIP_ROWS] */
@@ -142,10 +150,13 @@ static inline size_t hr_delta_head_floats(const hr_state *shape)
 typedef struct hr_cpu_kernels {
     const char *name;
 
-    /* Products. An input is hr_rounded chunks if `rounded`, and otherwise chunks of HR_CHUNK floats. */
+    /* Products. An input is chunks of HR_CHUNK floats, or if `rounded`, hr_rounded or hr_shorts as the weight wants. */
 
     /* Rounds up to HR_CHUNK values for a weight of a block type. `spare` may become its `rest`. */
     void (*round)(hr_type type, const float *x, size_t count, hr_rounded *out, hr_rounded *spare);
+    void (*round_shorts)(const float *x, size_t count, hr_shorts *out);
+    /* Turns a strip of floats into shorts in place, and fills its steps. */
+    void (*shorten)(const hr_packed *weight, size_t strip);
     /* sums[HR_STRIP_ROWS] += strip * input, for all chunks of one token, decoding in registers. */
     void (*multiply_one)(const hr_packed *weight, size_t strip, const void *input, bool rounded, float *sums);
     /* sums[tokens, HR_STRIP_ROWS] += strip * inputs, for one chunk, decoded once into the cache. */

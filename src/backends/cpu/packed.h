@@ -103,7 +103,8 @@ typedef struct hr_packed {
     hr_type type;
     size_t rows, columns;
     size_t strips, strip_bytes;
-    uint8_t *data; /* aligned to 64 bytes */
+    uint8_t *data;      /* aligned to 64 bytes */
+    float *short_steps; /* [strips, chunks, HR_STRIP_ROWS] once it is 16-bit integers (shorts.h); otherwise NULL */
 } hr_packed;
 
 /* Everything but `data`. */

@@ -83,7 +83,8 @@ static void cut_tokens(pass *p, size_t strips)
         hr_max(hr_ceil_div(inputs->tokens, HR_PATCH_TOKENS), hr_min(wanted, inputs->tokens / FEWEST_TOKENS));
     p->task_tokens = hr_round_up(hr_ceil_div(inputs->tokens, blocks), TOKEN_UNIT);
     p->token_blocks = hr_ceil_div(inputs->tokens, p->task_tokens);
-    p->holds_tokens = inputs->forms[0].type == HR_F32 && p->task_tokens * inputs->columns * sizeof(float) <= HELD_BYTES;
+    p->holds_tokens = (inputs->forms[0].type == HR_F32 || inputs->forms[0].type == HR_SHORTS) &&
+                      p->task_tokens * inputs->columns * sizeof(float) <= HELD_BYTES;
 }
 
 /* Gives the number of tasks. */
@@ -119,7 +120,7 @@ static void sum_weight(const hr_cpu *cpu, const hr_packed *weight, const hr_inpu
     const bool rounded = form->type != HR_F32;
     const size_t strip_sums = at.tokens * HR_STRIP_ROWS;
     memset(sums, 0, at.strips * strip_sums * sizeof *sums);
-    if (inputs->tokens == 1) {
+    if (inputs->tokens == 1 && form->type != HR_SHORTS) {
         for (size_t s = 0; s < at.strips; s++)
             cpu->kernels->multiply_one(weight, at.strip + s, form->data, rounded, sums + s * strip_sums);
         return;

@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "backends/cpu/shorts.h"
+
 /* There may be tens of thousands, so they are found from their operations. */
 static void describe_experts(hr_program *program, const hr_experts_op *op)
 {
@@ -28,7 +30,7 @@ static hr_status pack_weights(hr_program *program, hr_error *error)
         return hr_fail(error, HR_ERROR_MEMORY, "out of memory for %zu MB of weights; use a smaller model or type",
                        bytes / 1000000);
     hr_pack(program->cpu->pool, plan->matrices, program->packed, plan->matrix_count, program->weights.memory);
-    return HR_OK;
+    return hr_cpu_shorten_weights(program, error);
 }
 
 /* Gives an array of `batch` rows at `*used` in the activations, or NULL while they are only being measured. */

@@ -209,4 +209,15 @@ HR_INLINE vi vi_dot_shorts(vi sum, vi a, uint32_t pair)
     return vi_add(sum, multiply_shorts(a, vi_set(pair)));
 }
 
+/* A tile leaves just the two spare registers that this takes. Left to itself, GCC takes more and spills the sums. */
+HR_INLINE vi vi_dot_pair(vi sum, vi a, const uint32_t *pair)
+{
+    __m256i both, product;
+    __asm__ volatile("vbroadcastss %6, %2\n\tvpmaddwd %2, %4, %3\n\tvpmaddwd %2, %5, %2\n\t"
+                     "vpaddd %3, %0, %0\n\tvpaddd %2, %1, %1"
+                     : "+x"(sum.low), "+x"(sum.high), "=&x"(both), "=&x"(product)
+                     : "x"(a.low), "x"(a.high), "m"(*pair));
+    return sum;
+}
+
 #include "backends/cpu/kernels/table.h"

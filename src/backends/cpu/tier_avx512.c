@@ -150,4 +150,9 @@ HR_INLINE vi vi_dot_shorts(vi sum, vi a, uint32_t pair)
     return add_short_products(sum, a, vi_set(pair));
 }
 
+HR_INLINE vi vi_dot_pair(vi sum, vi a, const uint32_t *pair)
+{
+    return vi_dot_shorts(sum, a, *pair);
+}
+
 #include "backends/cpu/kernels/table.h"

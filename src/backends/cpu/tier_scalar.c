@@ -191,4 +191,10 @@ static inline bool vf_any_not_less(vf a, vf b)
     return found;
 }
 
+/* vi_dot_shorts, for the inner loop of a tile. */
+static inline vi vi_dot_pair(vi sum, vi a, const uint32_t *pair)
+{
+    return vi_dot_shorts(sum, a, *pair);
+}
+
 #include "backends/cpu/kernels/table.h"

@@ -6,7 +6,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
-from support import gguf_files, library
+from support import embedders, gguf_files, library
 from support.operators import CODEBOOK_TYPES, TYPES, Device, Stored
 from support.tiny_models import WIDE
 
@@ -74,3 +74,15 @@ def test_an_unknown_tier_is_refused(tiny_gguf, monkeypatch):
     monkeypatch.setenv("HEADRACE_CPU", "avx3")
     with pytest.raises(library.HeadraceError, match='HEADRACE_CPU is "avx3"'):
         library.Model(tiny_gguf())
+
+
+@pytest.mark.parametrize("tier", ["avx2", "avx512"])
+def test_a_tier_gives_the_bits_of_portable_c_for_an_embedder(tier, tmp_path, monkeypatch):
+    """Its float matrices are 16-bit integers. The texts have 23 tokens, which takes a tile of each size."""
+    folder = embedders.write(tmp_path, "bert_mean", intermediate_size=288)
+    found = {}
+    for name in (tier, "scalar"):
+        choose(name, monkeypatch)
+        with embedders.Embedder(folder, precision="fast") as model:
+            found[name] = model.run(["a", "the water wheel " * 6]).view(np.uint32)
+    np.testing.assert_array_equal(found[tier], found["scalar"])

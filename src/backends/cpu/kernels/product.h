@@ -59,7 +59,9 @@ static void multiply_many_rounded(const hr_packed *weight, size_t strip, size_t 
 static void multiply_many(const hr_packed *weight, size_t strip, size_t chunk, const void *inputs, size_t tokens,
                           bool rounded, float *sums)
 {
-    if (rounded)
+    if (weight->short_steps != NULL)
+        multiply_many_shorts(weight, strip, chunk, inputs, tokens, sums);
+    else if (rounded)
         multiply_many_rounded(weight, strip, chunk, inputs, tokens, sums);
     else
         multiply_many_floats(weight, strip, chunk, inputs, tokens, sums);

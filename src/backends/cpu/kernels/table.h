@@ -12,6 +12,7 @@
 #include "backends/cpu/kernels/codebook.h"
 #include "backends/cpu/kernels/chunk.h"
 #include "backends/cpu/kernels/product_float.h"
+#include "backends/cpu/kernels/product_shorts.h"
 #include "backends/cpu/kernels/product_bytes.h"
 #include "backends/cpu/kernels/round.h"
 #include "backends/cpu/kernels/product.h"
@@ -25,6 +26,8 @@
 const hr_cpu_kernels TIER_KERNELS = {
     .name = TIER_NAME,
     .round = round_chunk,
+    .round_shorts = round_shorts,
+    .shorten = shorten_strip,
     .multiply_one = multiply_one,
     .multiply_many = multiply_many,
     .finish = finish,
