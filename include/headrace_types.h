@@ -70,7 +70,7 @@ typedef enum hr_type {
 
 typedef enum hr_precision {
     /* Activations may be rounded to 8 bits in blocks. On CUDA they and decoded weights are rounded to bf16.
-     * The KV cache is f16. */
+     * On a CPU, the floats of a model that embeds or reranks may be rounded to 16 bits. The KV cache is f16. */
     HR_FAST = 0,
     HR_EXACT = 1, /* activations, sums and the KV cache are f32 */
 } hr_precision;

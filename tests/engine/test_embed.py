@@ -6,11 +6,11 @@ import gguf
 import numpy as np
 import pytest
 import tokenizers
-from support import embedders, tiny_models
+from support import embedders, gguf_files, tiny_models
 from support.embedders import IN_GGUF, QUERY, SPECS, TEXTS, TOLERANCE, Embedder, error, our_results
 from support.faithful import assert_same_bits
 from support.gpu import ON_GPU
-from support.library import HeadraceError, Model, call, describe, quantize
+from support.library import HeadraceError, Model, Tokenizer, call, describe, quantize
 
 DEVICES = ["cpu", ON_GPU]
 
@@ -245,3 +245,38 @@ def test_nan_is_an_error(precision, device, tmp_path):
         with pytest.raises(HeadraceError, match="NaN or infinity for text 1"):
             model.run(["a", "b"])
         assert model.info.kv_bytes == 0
+
+
+def test_a_reranker_in_qwens_form_gives_the_chance_of_yes(tiny_gguf, tmp_path):
+    """llama.cpp's converter keeps two rows of the head as a classifier, and adds the prompt as a template."""
+    source = tiny_gguf("llama_biased")
+    form = "<|im_start|>Query: {query}\nDocument: {document}<|im_end|>\nAnswer:"
+    values = {"llama.pooling_type": 4, "llama.classifier.output_labels": ["yes", "no"]}
+    head = gguf_files.values(gguf_files.tensors(source)["output.weight"])
+    path = tmp_path / "model.gguf"
+    gguf_files.rewrite(
+        source, path, values | {"tokenizer.chat_template.rerank": form}, {"cls.output.weight": head[[7, 9]]}
+    )
+    with Tokenizer(source) as tokenizer, Model(source) as model:
+        tokens = tokenizer.encode(form.format(query=QUERY, document="the mill"))
+        yes, no = model.logits(tokens, 1)[0, [7, 9]]
+    with Embedder(path, context=len(tokens)) as model:
+        scores = model.run(["the mill", "the mill of the river"], truncate=True)
+        np.testing.assert_allclose(scores, np.full((2, 1), 1 / (1 + np.exp(no - yes))), rtol=1e-4)
+    with Embedder(path) as model:
+        model.run(["the mill<|im_end|>"])
+        assert model.token_counts[0] > len(tokens) + 1
+
+
+def test_a_bert_reranker_without_its_pooler_is_refused(folders, tmp_path):
+    source = quantize(folders["bert_reranker"], tmp_path / "whole.gguf", "f32")
+    gguf_files.rewrite(source, tmp_path / "cut.gguf", tensors={"cls.weight": None, "cls.bias": None})
+    with pytest.raises(HeadraceError, match="cls.weight is missing.*headrace quantize"):
+        Embedder(tmp_path / "cut.gguf")
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_rows_of_several_chunks_or_of_an_odd_length_stay_close(device, tmp_path):
+    folder = embedders.write(tmp_path, "bert_mean", hidden_size=288, intermediate_size=50)
+    with Embedder(folder, device) as exact, Embedder(folder, device, "fast") as fast:
+        assert error(fast.run(TEXTS[:4]), exact.run(TEXTS[:4])) < (1e-3 if device == "cpu" else 2e-2)

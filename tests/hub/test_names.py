@@ -11,6 +11,8 @@ QUANTS = ["m-BF16.gguf", "m-F16.gguf", "m-Q4_K_S.gguf", "m-UD-Q4_K_M.gguf", "m-Q
 SHARDS = [f"Q6_K/m-Q6_K-0000{number}-of-00003.gguf" for number in (1, 2, 3)]
 SPLIT = ["model.safetensors.index.json", "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"]
 TEMPLATES = ["chat_template.jinja", "additional_chat_templates/tool_use.jinja", "generation_config.json"]
+MODULES = ["modules.json", "sentence_bert_config.json", "config_sentence_transformers.json", "1_Pooling/config.json"]
+DENSE = ["2_Dense/config.json", "2_Dense/model.safetensors"]
 CLUTTER = ["README.md", "pytorch_model.bin", "trainer_state.json", "onnx/config.json", "old/model.safetensors"]
 
 
@@ -44,6 +46,8 @@ def tiny_repo(hub, tmp_path):
         ("", [*TEXT_FILES, *TEMPLATES, "model.safetensors"], CLUTTER),
         ("", [*TEXT_FILES, *SPLIT], ["consolidated.safetensors", "m-IQ2_XS.gguf"]),
         ("", [*TEXT_FILES, "model-00000-of-00001.safetensors", "model-00001-of-00001.safetensors"], []),
+        ("", [*TEXT_FILES, *MODULES, *DENSE, "model.safetensors"], ["vocab.txt", "2_Dense/pytorch_model.bin"]),
+        ("", ["config.json", "vocab.txt", "model.safetensors"], []),
         ("", [*TEXT_FILES, "weights.safetensors"], []),
     ],
 )

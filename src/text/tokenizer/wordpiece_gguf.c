@@ -63,6 +63,7 @@ const char *hr_wordpiece_export(const hr_tokenizer *tokenizer, hr_gguf_metadata 
     hr_gguf_put_string(metadata, KEY("model"), "bert", strlen("bert"));
     hr_gguf_put_string(metadata, KEY("pre"), "default", strlen("default"));
     hr_gguf_put_u32(metadata, HR_SEPARATOR_KEY, (uint32_t)tokenizer->after.ids[0]);
+    hr_gguf_put_bool(metadata, KEY("add_sep_token"), false); /* or llama.cpp puts two between a pair */
     hr_gguf_put_bool(metadata, KEY("normalizer.lowercase"), options.lowercases);
     hr_gguf_put_bool(metadata, KEY("normalizer.strip_accents"), options.strips_accents);
     return NULL;
