@@ -11,7 +11,7 @@
 #include "base/file.h"
 #include "base/numbers.h"
 
-/* With no tag: the default, then the other mixes that hold only types that we run. */
+/* With no tag: the default, then the other common mixes that lose little. */
 static const char *const preferred_tags[] = {"Q4_K_M", "Q4_K_S", "Q5_K_M", "Q5_K_S", "Q6_K", "Q8_0",
                                              "Q4_0",   "Q5_0",   "BF16",   "F16",    "FP16", "F32"};
 
