@@ -29,8 +29,10 @@ static float with_sign(float value, uint32_t signs, size_t i)
 
 static void decode_iq2_run(float step, uint32_t point, uint32_t signs, float *values)
 {
-    for (size_t i = 0; i < RUN; i++)
-        values[i] = with_sign(step * (float)HR_IQ2_LEVEL(point, i), signs, i);
+    for (size_t i = 0; i < RUN; i++) {
+        const uint32_t level = HR_IQ2_LEVEL(point, i);
+        values[i] = with_sign(step * (float)level, signs, i);
+    }
 }
 
 void hr_decode_iq2_xxs(const void *blocks, float *values, size_t block_count)

@@ -97,8 +97,8 @@ float hr_fit_based(const float values[HR_SMALL_BLOCK], int bits, float *base, in
     const extent span = extent_of(values, HR_SMALL_BLOCK);
     grids tried;
     for (size_t row = 0; row < STEPS; row++) {
-        const lanes steps =
-            nearest_f16((span.high - span.low) / (range.highest + (float)row / 4 - (lanes){0, 0, 0, row == 0}));
+        const lanes steps = nearest_f16((span.high - span.low) /
+                                        (range.highest + (float)row / 4 - (lanes){0, 0, 0, row == 0 ? 1.0F : 0}));
         const lanes spare = span.high - span.low - steps * range.highest;
         const lanes shifts = row == 0 ? steps * (lanes){0, -0.1F, 0.1F, 0} : spare * (lanes){0, 0.35F, 0.65F, 1};
         const lanes depths = -nearest_f16(span.low + shifts);

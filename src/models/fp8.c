@@ -74,18 +74,20 @@ static size_t stated_tile(const hr_loader *loader, size_t dimension)
     for (size_t i = 0; !tile && hr_json_is(groups, HR_JSON_OBJECT) && i < groups->count; i++)
         tile = hr_json_get(hr_json_get(&groups->members[i].value, "weights"), "block_structure");
     const int64_t size =
-        hr_json_is(tile, HR_JSON_ARRAY) && tile->count == 2 ? hr_json_integer(&tile->items[dimension], 0) : 0;
+        tile && hr_json_is(tile, HR_JSON_ARRAY) && tile->count == 2 ? hr_json_integer(&tile->items[dimension], 0) : 0;
     return size > 0 ? (size_t)size : 0;
 }
 
 /* The size is 0 if `count` scales cannot cut `lines`. The last tile may be short, but only if its size is stated. */
 static cut cut_of(size_t lines, size_t count, size_t stated)
 {
+    if (count == 0)
+        return (cut){0};
     if (count == 1 || count == lines)
         return (cut){count, lines / count};
     if (stated != 0)
         return (cut){count, hr_ceil_div(lines, stated) == count ? stated : 0};
-    return (cut){count, count != 0 && lines % count == 0 ? lines / count : 0};
+    return (cut){count, lines % count == 0 ? lines / count : 0};
 }
 
 static const hr_tensor *claim_scales(hr_loader *loader, const char *name)

@@ -33,6 +33,12 @@ def rms_error(values, exact):
         ("q5_k", "Q5_K", "Q5_K_M", 0.0348),
         ("q5_k_s", "Q5_K", "Q5_K_S", 0.0348),
         ("q6_k", "Q6_K", "Q6_K", 0.0170),
+        ("q4_1", "Q4_1", "Q4_1", 0.0758),
+        ("q5_1", "Q5_1", "Q5_1", 0.0366),
+        ("q2_k", "Q2_K", "Q2_K", 0.287),
+        ("q3_k", "Q3_K", "Q3_K_M", 0.1467),
+        ("iq4_nl", "IQ4_NL", "IQ4_NL", 0.0738),
+        ("iq4_xs", "IQ4_XS", "IQ4_XS", 0.0743),
     ],
 )
 def test_each_type_is_stored_with_a_small_error(name, stored, file_type, limit, tiny_gguf):

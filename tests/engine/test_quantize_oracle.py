@@ -54,13 +54,15 @@ def layers_of(count, hidden, ffn):
     ("variant", "sizes", "names"),
     [
         ("llama3", layers_of(9, 256, 32), [*QUANTIZED, "q3_k", "q4_k", "q5_k", "f16", "bf16", "f32"]),
-        ("gemma3", layers_of(18, 64, 256), QUANTIZED),
+        ("gemma3", layers_of(18, 64, 256), ["q4_k_s", "q4_k_m", "q5_k_m", "q3_k_m", "q2_k", "iq4_xs"]),
         ("llama", layers_of(2, 256, 50), ["q4_k_m"]),
         ("llama", layers_of(2, 256, 50), ["q4_0"]),
         ("gpt2", {"n_layer": 5, "n_embd": 256, "n_inner": 32}, ["q4_k_m", "q4_k_s", "q4_0", "f16"]),
         ("llama", layers_of(80, 256, 32) | {"head_dim": 8}, ["q4_k_m", "q3_k_s"]),
         ("llama", layers_of(2, 256, 32) | {"num_key_value_heads": 1}, ["q2_k", "iq4_xs"]),
         ("mixtral", layers_of(2, 256, 256) | MIXTRAL, ["q2_k", "q3_k_l", "q4_k_m", "q5_0", "mxfp4_moe"]),
+        ("gemma4_e2b", {}, ["q4_k_m", "q8_0"]),
+        ("gemma4_experts", {}, ["q4_k_m", "q4_k_s"]),
         ("qwen35_moe", {}, ["q2_k", "q4_k_m", "mxfp4_moe"]),
     ],
 )
