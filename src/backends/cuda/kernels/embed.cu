@@ -1,25 +1,27 @@
 /* Reading rows back out of packed tables. */
 #include "backends/cuda/kernels/decode.cuh"
 
-/* out = the row * scale, or out += the row. The block's warps share the tiles. */
+/* out = the row * scale, or out += the row. The block's warps share the tiles. This code runs once in a step, so
+ * it is fetched from memory each time, and a short loop is quicker than a long run. */
 template <hr_type TYPE>
 DEVICE void read_row(tile<TYPE> t, const hr_cuda_matrix &matrix, int row, float scale, bool add, float *out)
 {
     constexpr int words = format_of(TYPE).words;
     for (int across = warp_id(); across < matrix.tiles; across += blockDim.x / 32) {
         load_tile(t, tile_at<TYPE>(matrix, row / HR_TILE_ROWS, across));
-        UNROLL_IF_COMMON
+        ROLLED
         for (int word = 0; word < words; word++) {
-            float upper[8], lower[8];
-            decode_exact(t, word, 0, upper);
-            decode_exact(t, word, 1, lower);
+            float values[8];
+            decode_exact(t, word, row / 8 % 2, values);
             const int column = word_column(across * words + word);
+            float value = values[0]; /* each of the 8 quads stores one column of the row's quad */
             UNROLL
             for (int i = 0; i < 8; i++) {
-                const float value = row & 8 ? lower[i] : upper[i];
-                if (quad_id() == row % 8 && column + i < matrix.columns)
-                    out[column + i] = add ? out[column + i] + value : value * scale;
+                const float theirs = __shfl_sync(ALL_LANES, values[i], row % 8 * 4 + quad_lane());
+                value = quad_id() == i ? theirs : value;
             }
+            if (const int own = column + quad_id(); own < matrix.columns)
+                out[own] = add ? out[own] + value : value * scale;
         }
     }
 }
