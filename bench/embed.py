@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time the embedding of short texts in headrace and in sentence-transformers, taking turns. Needs torch and numpy.
+"""Time the embedding of short texts in headrace and in sentence-transformers, taking turns. Needs torch and pytest.
 
     embed.py sentence-transformers/all-MiniLM-L6-v2 --threads 16 --output embed.json
 
@@ -49,10 +49,11 @@ def open_headrace(folder: str, options: argparse.Namespace) -> Encoder:
     os.environ["HEADRACE_BUILD"] = str(options.build)
     sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
     model = importlib.import_module("support.embedders").Embedder(folder, "cpu", options.precision, options.threads)
-    return functools.partial(model.run)
+    run: Encoder = model.run
+    return run
 
 
-def open_transformers(folder: str, torch: Any) -> Callable[[list[str], int], Any]:
+def open_transformers(folder: str, torch: Any) -> Callable[..., Any]:
     transformers = importlib.import_module("transformers")
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModel.from_pretrained(folder, dtype=torch.float32).eval()

@@ -41,7 +41,7 @@ typedef struct hr_cli_arguments {
 
     const char *prompt, *file, *request;
     const char *system, *chat_template, *think;
-    bool raw, plain;
+    bool raw, plain, truncate, normalize;
 
     hr_cli_count max_tokens, top_k, seed;
     hr_cli_real temperature, top_p, min_p, repeat_penalty, presence_penalty, frequency_penalty;
@@ -54,7 +54,6 @@ typedef struct hr_cli_arguments {
 
     hr_cli_texts texts;
     const char *task, *pooling, *query, *separator, *prompt_name, *prefix;
-    bool truncate, normalize;
 
     const char *type;
     const char *against;

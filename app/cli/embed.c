@@ -40,10 +40,22 @@ static size_t split_input(job *j, const char *separator)
     return count;
 }
 
+/* Drops the blank lines that editors leave at the end, and gives the line end, which old Macs wrote as CR. */
+static const char *tidy_lines(hr_bytes *input)
+{
+    size_t end = input->length;
+    for (size_t at = end; at > 0 && memchr(" \t\r\n", input->data[at - 1], 4); at--)
+        if (input->data[at - 1] == '\n' || input->data[at - 1] == '\r')
+            end = at - 1;
+    const bool has_newline = input->length > 0 && memchr(input->data, '\n', input->length);
+    hr_bytes_truncate(input, end);
+    return has_newline ? "\n" : "\r";
+}
+
 static hr_status read_texts(job *j, hr_error *error)
 {
     const hr_cli_arguments *a = j->arguments;
-    const char *separator = a->separator ? a->separator : "\n", *file = a->file ? a->file : "-";
+    const char *separator = a->separator, *file = a->file ? a->file : "-";
     if (a->texts.count > 0 && (a->file || a->separator))
         return hr_fail(error, HR_ERROR_ARGUMENT,
                        "give the texts as arguments, or else from a file with -f and --separator");
@@ -52,6 +64,7 @@ static hr_status read_texts(job *j, hr_error *error)
     if (a->texts.count == 0) {
         HR_TRY(hr_cli_read_file(file, &j->input, error));
         hr_text_unify_newlines(&j->input);
+        separator = separator ? separator : tidy_lines(&j->input);
     }
     j->count = a->texts.count > 0 ? a->texts.count : split_input(j, separator);
     if (j->count == 0)
@@ -61,7 +74,8 @@ static hr_status read_texts(job *j, hr_error *error)
     j->token_counts = hr_arena_alloc(a->arena, j->count, sizeof *j->token_counts);
     if (!j->texts || !j->lengths || !j->token_counts)
         return hr_fail_memory(error);
-    split_input(j, separator);
+    if (a->texts.count == 0)
+        split_input(j, separator);
     for (size_t i = 0; i < a->texts.count; i++) {
         j->texts[i] = a->texts.items[i];
         j->lengths[i] = strlen(a->texts.items[i]);

@@ -40,7 +40,8 @@ def test_every_digit_of_every_vector_is_printed(headrace, embedder):
 
 def test_a_file_has_a_text_on_each_line(headrace, embedder, tmp_path):
     rows = wanted(embedder)[0]
-    for encoding, newline, end in [("utf-8", "\n", ""), ("utf-8-sig", "\r\n", "\r\n"), ("utf-16", "\r\n", "\r\n")]:
+    forms = [("utf-8", "\n", ""), ("utf-8-sig", "\r\n", "\r\n"), ("utf-16", "\r\n", "\r\n \r\n"), ("utf-8", "\r", "\r")]
+    for encoding, newline, end in forms:
         (tmp_path / "texts").write_bytes((newline.join(TEXTS) + end).encode(encoding))
         assert np.array_equal(vectors(headrace("embed", embedder, *ENGINE, "-f", tmp_path / "texts")), rows)
     piped = headrace("embed", embedder, *ENGINE, "--separator", "\n--\n", stdin=b"a\nmill\n--\n-the\nwheel\n")

@@ -36,14 +36,15 @@ static void write_vocabulary(hr_span text, special *specials, hr_bytes *json)
     hr_bytes_append_text(json, "\"vocab\": {");
     for (int64_t id = 0; text.length > 0; id++) {
         const char *end = memchr(text.text, '\n', text.length);
-        const hr_span line = hr_span_part(text, 0, end != NULL ? (size_t)(end - text.text) : text.length);
+        const size_t length = end != NULL ? (size_t)(end - text.text) : text.length;
+        const hr_span line = hr_span_part(text, 0, length - hr_unicode_trailing_space(hr_span_part(text, 0, length)));
         hr_bytes_append_text(json, id > 0 ? "," : "");
         hr_json_write_string(json, line.text, line.length);
         hr_bytes_printf(json, ":%lld", (long long)id);
         for (size_t i = 0; i < SPECIAL_COUNT; i++)
             if (hr_span_equals(line, specials[i].spelling))
                 specials[i].id = id;
-        text = hr_span_part(text, hr_min(line.length + 1, text.length), text.length);
+        text = hr_span_part(text, hr_min(length + 1, text.length), text.length);
     }
     hr_bytes_append_text(json, "}");
 }
