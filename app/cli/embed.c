@@ -44,7 +44,7 @@ static size_t split_input(job *j, const char *separator)
 static const char *tidy_lines(hr_bytes *input)
 {
     size_t end = input->length;
-    for (size_t at = end; at > 0 && memchr(" \t\r\n", input->data[at - 1], 4); at--)
+    for (size_t at = end; at > 0 && input->data[at - 1] && strchr(" \t\r\n", input->data[at - 1]); at--)
         if (input->data[at - 1] == '\n' || input->data[at - 1] == '\r')
             end = at - 1;
     const bool has_newline = input->length > 0 && memchr(input->data, '\n', input->length);
