@@ -3,10 +3,10 @@
 
 #include <math.h>
 
-hr_decoder hr_start_decoder(hr_loader *loader, float epsilon, hr_activation activation)
+hr_decoder_builder hr_start_decoder(hr_loader *loader, float epsilon, hr_activation activation)
 {
-    hr_decoder decoder = {epsilon, activation, HR_NONE, HR_NONE, HR_NONE, HR_NONE,
-                          HR_NONE, HR_NONE,    HR_NONE, HR_NONE, HR_NONE};
+    hr_decoder_builder decoder = {epsilon, activation, HR_NONE, HR_NONE, HR_NONE, HR_NONE,
+                                  HR_NONE, HR_NONE,    HR_NONE, HR_NONE, HR_NONE};
     decoder.residual = hr_plan_slot(loader->plan, loader->shape->hidden);
     decoder.normed = hr_plan_slot(loader->plan, loader->shape->hidden);
     return decoder;
@@ -19,7 +19,7 @@ hr_slot hr_need_slot(hr_loader *loader, hr_slot *slot, size_t width)
     return *slot;
 }
 
-void hr_add_norm(hr_loader *loader, const hr_decoder *decoder, const hr_module *module, size_t layer)
+void hr_add_norm(hr_loader *loader, const hr_decoder_builder *decoder, const hr_module *module, size_t layer)
 {
     const hr_norm_weights norm = hr_load_norm(loader, module, layer, loader->shape->hidden);
     hr_plan_norm(loader->plan,
@@ -39,7 +39,7 @@ static hr_qkv_op load_qkv(hr_loader *loader, const hr_attention_modules *modules
     const hr_module *first = is_fused ? &modules->fused : &modules->query;
     hr_projection parts[4] = {0}; /* Q, any gate, K and V */
     if (modules->gated) {
-        const hr_layout layout = {.parts = {0, s->heads, 2, s->head_size, 2 * width}};
+        const hr_arrangement layout = {.parts = {0, s->heads, 2, s->head_size, 2 * width}};
         hr_load_arranged(loader, first, layer, &layout, (size_t[]){width, width, kv_width, kv_width}, is_fused ? 4 : 2,
                          s->hidden, parts);
         *gate = parts[1];
@@ -57,7 +57,7 @@ static hr_qkv_op load_qkv(hr_loader *loader, const hr_attention_modules *modules
     return qkv;
 }
 
-void hr_add_attention(hr_loader *loader, hr_decoder *decoder, const hr_attention_modules *modules, size_t layer,
+void hr_add_attention(hr_loader *loader, hr_decoder_builder *decoder, const hr_attention_modules *modules, size_t layer,
                       int32_t rotation, size_t window)
 {
     const hr_model_shape *s = loader->shape;
@@ -90,8 +90,8 @@ void hr_add_attention(hr_loader *loader, hr_decoder *decoder, const hr_attention
     hr_plan_matmul(plan, (hr_matmul_op){decoder->residual, result, output, .accumulate = true});
 }
 
-static void add_gated_ffn(hr_loader *loader, const hr_decoder *decoder, const hr_ffn_modules *modules, size_t layer,
-                          hr_slot *wide, size_t width, hr_operand factor)
+static void add_gated_ffn(hr_loader *loader, const hr_decoder_builder *decoder, const hr_ffn_modules *modules,
+                          size_t layer, hr_slot *wide, size_t width, hr_operand factor)
 {
     const size_t hidden = loader->shape->hidden;
     hr_projection parts[2];
@@ -108,12 +108,12 @@ static void add_gated_ffn(hr_loader *loader, const hr_decoder *decoder, const hr
     hr_plan_matmul(loader->plan, (hr_matmul_op){decoder->residual, out, down, .accumulate = true, .factor = factor});
 }
 
-void hr_add_ffn(hr_loader *loader, hr_decoder *decoder, const hr_ffn_modules *modules, size_t layer)
+void hr_add_ffn(hr_loader *loader, hr_decoder_builder *decoder, const hr_ffn_modules *modules, size_t layer)
 {
     add_gated_ffn(loader, decoder, modules, layer, &decoder->wide, loader->shape->ffn, (hr_operand){0});
 }
 
-static hr_slot add_scores(hr_loader *loader, const hr_decoder *decoder, const hr_module *module, size_t layer,
+static hr_slot add_scores(hr_loader *loader, const hr_decoder_builder *decoder, const hr_module *module, size_t layer,
                           hr_slot *slot, size_t width, hr_activation activation)
 {
     const hr_projection projection = hr_load_projection(loader, module, layer, width, loader->shape->hidden);
@@ -123,7 +123,7 @@ static hr_slot add_scores(hr_loader *loader, const hr_decoder *decoder, const hr
 }
 
 /* The router and the shared expert's three matrices that read `normed` are neighbours, so a back end can fuse them. */
-void hr_add_routed_ffn(hr_loader *loader, hr_decoder *decoder, const hr_routed_modules *modules, size_t layer,
+void hr_add_routed_ffn(hr_loader *loader, hr_decoder_builder *decoder, const hr_routed_modules *modules, size_t layer,
                        bool unnormalised)
 {
     const hr_model_shape *s = loader->shape;

@@ -75,7 +75,7 @@ static hr_shuffle mixed_to_gguf(const hr_delta *delta)
 }
 
 static hr_projection load_matrix(hr_loader *loader, const hr_module *module, size_t layer, size_t rows, size_t columns,
-                                 hr_layout layout)
+                                 hr_arrangement layout)
 {
     hr_projection projection = {0};
     hr_load_arranged(loader, module, layer, &layout, &rows, 1, columns, &projection);
@@ -173,8 +173,9 @@ static void load_mixed_and_gate(hr_loader *loader, const hr_delta *delta, size_t
     } else if (loader->is_gguf && hr_has_module(loader, &stacked_mixed_gate, layer)) {
         hr_load_stacked(loader, &stacked_mixed_gate, layer, rows, 2, hidden, parts);
     } else {
-        parts[0] = load_matrix(loader, &mixed, layer, rows[0], hidden, (hr_layout){mixed_to_gguf(delta)});
-        parts[1] = load_matrix(loader, &gate, layer, rows[1], hidden, (hr_layout){to_gguf(delta, 0, s->value_size)});
+        parts[0] = load_matrix(loader, &mixed, layer, rows[0], hidden, (hr_arrangement){mixed_to_gguf(delta)});
+        parts[1] =
+            load_matrix(loader, &gate, layer, rows[1], hidden, (hr_arrangement){to_gguf(delta, 0, s->value_size)});
     }
     if (delta->fused)
         note_fused_rows(loader, s, layer, parts);
@@ -185,13 +186,13 @@ static void load_beta_and_alpha(hr_loader *loader, const hr_delta *delta, size_t
     const hr_state *s = &delta->state;
     const size_t rows[] = {s->value_heads, s->value_heads}, hidden = loader->shape->hidden;
     if (delta->fused) {
-        const hr_layout layout = {.parts = {0, s->key_heads, 2, s->value_heads / s->key_heads}};
+        const hr_arrangement layout = {.parts = {0, s->key_heads, 2, s->value_heads / s->key_heads}};
         hr_load_arranged(loader, &fused_beta_alpha, layer, &layout, rows, 2, hidden, parts);
     } else if (loader->is_gguf && hr_has_module(loader, &stacked_beta_alpha, layer)) {
         hr_load_stacked(loader, &stacked_beta_alpha, layer, rows, 2, hidden, parts);
     } else {
-        parts[0] = load_matrix(loader, &beta, layer, rows[0], hidden, (hr_layout){to_gguf(delta, 0, 1)});
-        parts[1] = load_matrix(loader, &alpha, layer, rows[1], hidden, (hr_layout){to_gguf(delta, 0, 1)});
+        parts[0] = load_matrix(loader, &beta, layer, rows[0], hidden, (hr_arrangement){to_gguf(delta, 0, 1)});
+        parts[1] = load_matrix(loader, &alpha, layer, rows[1], hidden, (hr_arrangement){to_gguf(delta, 0, 1)});
     }
 }
 
@@ -220,7 +221,7 @@ static hr_vector_id load_head_values(hr_loader *loader, const hr_delta *delta, c
     return hr_add_values(loader, module, layer, values, 1, count, to_gguf(delta, 0, 1));
 }
 
-void hr_add_delta(hr_loader *loader, const hr_decoder *decoder, hr_delta *delta, size_t layer)
+void hr_add_delta(hr_loader *loader, const hr_decoder_builder *decoder, hr_delta *delta, size_t layer)
 {
     const hr_state *s = &delta->state;
     hr_plan *plan = loader->plan;
@@ -251,7 +252,7 @@ void hr_add_delta(hr_loader *loader, const hr_decoder *decoder, hr_delta *delta,
     if (layer + 1 == loader->shape->layers)
         hr_plan_select(plan);
 
-    const hr_layout layout = {.gguf_columns = to_gguf(delta, 0, s->value_size)};
+    const hr_arrangement layout = {.gguf_columns = to_gguf(delta, 0, s->value_size)};
     const hr_projection out = load_matrix(loader, &output, layer, loader->shape->hidden, value_width(s), layout);
     hr_plan_matmul(plan, (hr_matmul_op){decoder->residual, op.out, out, .accumulate = true});
 }

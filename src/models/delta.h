@@ -13,6 +13,6 @@ typedef struct hr_delta {
 /* Loads the sizes. */
 hr_delta hr_start_delta(hr_loader *loader, bool fused);
 /* In the last layer this adds the select too. */
-void hr_add_delta(hr_loader *loader, const hr_decoder *decoder, hr_delta *delta, size_t layer);
+void hr_add_delta(hr_loader *loader, const hr_decoder_builder *decoder, hr_delta *delta, size_t layer);
 
 #endif

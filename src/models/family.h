@@ -17,10 +17,10 @@ typedef struct hr_type_share {
 } hr_type_share;
 
 /* The orders of a tensor's rows and columns. A plan has the order that its shape names, but for `parts`. */
-typedef struct hr_layout {
+typedef struct hr_arrangement {
     hr_shuffle gguf_rows, gguf_columns; /* these make a folder's tensor into GGUF's */
     hr_shuffle parts;                   /* this brings the rows of each part together, in either format */
-} hr_layout;
+} hr_arrangement;
 
 /* Where a matrix of the plan came from. Its row r is the row hr_shuffle_source(&layout.parts, first_row + r) of the
  * source's tensor, which has `rows` rows. */
@@ -29,7 +29,7 @@ typedef struct hr_matrix_origin {
      * has the names of a layer's whole stack, "blk.0.ffn_up_exps" and "layers.0.mlp.experts.up_proj". */
     const char *gguf, *folder;
     size_t rows, first_row;
-    hr_layout layout;
+    hr_arrangement layout;
     size_t experts, expert; /* it is number `expert` of so many, or they are 0 */
     /* If a folder has these rows among others, in an order that no shuffle gives: the place of each, and how many rows
      * there are in all. */

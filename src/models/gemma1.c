@@ -35,7 +35,7 @@ static void build(hr_loader *l)
     const float epsilon = hr_load_sizes(l, &defaults);
     /* The published configs say "gelu", and mean the tanh formula. */
     const bool is_usual = strcmp(hr_load_text(l, (hr_key){.config = "hidden_act"}, "").text, "gelu") == 0;
-    hr_decoder d =
+    hr_decoder_builder d =
         hr_start_decoder(l, epsilon, is_usual ? HR_GELU_TANH : hr_load_activation(l, "hidden_act", HR_GELU_TANH));
     const int32_t rotation = hr_load_rope(l, &(hr_rope){{"rope.freq_base", "rope_theta"}, 1e4});
 

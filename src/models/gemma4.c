@@ -72,7 +72,7 @@ static void add_inputs(hr_loader *l, gemma4 *m)
 /* The residual gates the layer's own input, which makes a third branch. */
 static void add_input_branch(hr_loader *l, gemma4 *m, size_t layer)
 {
-    const hr_decoder *d = &m->base.decoder;
+    const hr_decoder_builder *d = &m->base.decoder;
     const size_t hidden = l->shape->hidden, width = m->settings.input_width;
     const hr_slot gated = hr_need_slot(l, &m->gated, width);
     const hr_projection gate = hr_load_projection(l, &input_gate, layer, width, hidden);
@@ -86,7 +86,7 @@ static void add_input_branch(hr_loader *l, gemma4 *m, size_t layer)
 static hr_slot add_experts(hr_loader *l, gemma4 *m, size_t layer)
 {
     const hr_model_shape *s = l->shape;
-    hr_decoder *d = &m->base.decoder;
+    hr_decoder_builder *d = &m->base.decoder;
     const hr_slot both = hr_need_slot(l, &m->both, s->hidden), scores = hr_need_slot(l, &d->scores, s->experts);
     add_norm(l, m, both, m->base.branch, load_norm(l, &post_dense, layer), false);
 

@@ -22,7 +22,7 @@ typedef struct hr_gemma {
     float score_scale, score_cap;
     double query_scale; /* what GGUF cannot state of the scores' scale, and so holds in the weights */
 
-    hr_decoder decoder;
+    hr_decoder_builder decoder;
     hr_slot branch;
     hr_vocabulary_weights vocabulary;
 } hr_gemma;

@@ -41,7 +41,7 @@ static void expect_number(hr_loader *l, const char *name, float wanted)
 
 static void build(hr_loader *l)
 {
-    hr_decoder d = hr_start_decoder(l, hr_load_sizes(l, &defaults), HR_CLAMPED_SWIGLU);
+    hr_decoder_builder d = hr_start_decoder(l, hr_load_sizes(l, &defaults), HR_CLAMPED_SWIGLU);
     hr_load_expert_sizes(l, &experts);
     expect_number(l, "swiglu_alpha", HR_SWIGLU_ALPHA);
     expect_number(l, "swiglu_limit", HR_SWIGLU_LIMIT);

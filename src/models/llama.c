@@ -48,7 +48,7 @@ static void build(hr_loader *l)
         hr_load_expert_sizes(l, &mixtral_experts);
     else
         hr_refuse_setting(l, (hr_key){.config = "num_local_experts"}, "experts in a dense architecture");
-    hr_decoder d = hr_start_decoder(l, epsilon, hr_load_activation(l, "hidden_act", HR_SILU));
+    hr_decoder_builder d = hr_start_decoder(l, epsilon, hr_load_activation(l, "hidden_act", HR_SILU));
     const hr_rope rope = {
         {"rope.freq_base", "rope_theta"}, is_mixtral ? 1e6 : 1e4, .interleaved = true, .has_factors = true};
     const int32_t rotation = hr_load_rope(l, &rope);

@@ -132,7 +132,7 @@ hr_projection hr_load_projection(hr_loader *loader, const hr_module *module, siz
 void hr_load_stacked(hr_loader *loader, const hr_module *module, size_t layer, const size_t *rows, size_t count,
                      size_t columns, hr_projection *parts);
 /* The same for a tensor whose order differs between the formats, or whose parts alternate. */
-void hr_load_arranged(hr_loader *loader, const hr_module *module, size_t layer, const hr_layout *layout,
+void hr_load_arranged(hr_loader *loader, const hr_module *module, size_t layer, const hr_arrangement *layout,
                       const size_t *rows, size_t count, size_t columns, hr_projection *parts);
 
 hr_norm_weights hr_load_norm(hr_loader *loader, const hr_module *module, size_t layer, size_t width);

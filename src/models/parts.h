@@ -85,12 +85,12 @@ hr_experts_op hr_load_experts(hr_loader *loader, const hr_expert_modules *module
 /* decoder.c */
 
 /* Each branch of a layer reads `normed`, and adds to `residual`. The other slots are made when first needed. */
-typedef struct hr_decoder {
+typedef struct hr_decoder_builder {
     float epsilon;
     hr_activation activation;
     hr_slot residual, normed;
     hr_slot queries, mixed, wide, scores, shared_wide, shared_gate, gated;
-} hr_decoder;
+} hr_decoder_builder;
 
 /* All but `output` may be zeroed. `fused` stacks Q, K and V, and is used if the source has it, or if there is no other.
  */
@@ -105,15 +105,15 @@ typedef struct hr_ffn_modules {
     hr_module gate, up, down;
 } hr_ffn_modules;
 
-hr_decoder hr_start_decoder(hr_loader *loader, float epsilon, hr_activation activation);
+hr_decoder_builder hr_start_decoder(hr_loader *loader, float epsilon, hr_activation activation);
 /* Gives `*slot`, which it first makes if it is HR_NONE or has another width. */
 hr_slot hr_need_slot(hr_loader *loader, hr_slot *slot, size_t width);
-void hr_add_norm(hr_loader *loader, const hr_decoder *decoder, const hr_module *module, size_t layer);
+void hr_add_norm(hr_loader *loader, const hr_decoder_builder *decoder, const hr_module *module, size_t layer);
 /* `window` is 0 for none. In the last layer this adds the select too. */
-void hr_add_attention(hr_loader *loader, hr_decoder *decoder, const hr_attention_modules *modules, size_t layer,
+void hr_add_attention(hr_loader *loader, hr_decoder_builder *decoder, const hr_attention_modules *modules, size_t layer,
                       int32_t rotation, size_t window);
 /* A gated FFN of the shape's width. */
-void hr_add_ffn(hr_loader *loader, hr_decoder *decoder, const hr_ffn_modules *modules, size_t layer);
+void hr_add_ffn(hr_loader *loader, hr_decoder_builder *decoder, const hr_ffn_modules *modules, size_t layer);
 
 /* A router and its experts. The rest is for a shared expert, whose output a sigmoid of `shared_gate` scales. */
 typedef struct hr_routed_modules {
@@ -124,7 +124,7 @@ typedef struct hr_routed_modules {
 } hr_routed_modules;
 
 /* `unnormalised` is as in hr_experts_op. */
-void hr_add_routed_ffn(hr_loader *loader, hr_decoder *decoder, const hr_routed_modules *modules, size_t layer,
+void hr_add_routed_ffn(hr_loader *loader, hr_decoder_builder *decoder, const hr_routed_modules *modules, size_t layer,
                        bool unnormalised);
 
 #endif

@@ -22,7 +22,7 @@ static const hr_rope rope = {{"rope.freq_base", "rope_theta"}, 1e4, .has_long_fa
 static void build(hr_loader *l)
 {
     const float epsilon = hr_load_sizes(l, &defaults);
-    hr_decoder d = hr_start_decoder(l, epsilon, hr_load_activation(l, "hidden_act", HR_SILU));
+    hr_decoder_builder d = hr_start_decoder(l, epsilon, hr_load_activation(l, "hidden_act", HR_SILU));
     const int32_t rotation = hr_load_rope(l, &rope);
     const hr_windows windows = hr_load_windows(l, 0, 0);
     /* The long models say that they have no window by giving one that no text fills. */

@@ -74,7 +74,7 @@ static bool load_normalises(hr_loader *l, const qwen *m)
     return normalises;
 }
 
-static void add_feed_forward(hr_loader *l, hr_decoder *d, size_t i, bool normalises)
+static void add_feed_forward(hr_loader *l, hr_decoder_builder *d, size_t i, bool normalises)
 {
     /* A config's mlp_only_layers and decoder_sparse_step show in its tensors. */
     const bool is_dense = l->shape->experts == 0 || hr_has_module(l, &ffn.down, i);
@@ -93,7 +93,7 @@ static void build(hr_loader *l)
     if (l->family->has_experts)
         hr_load_expert_sizes(l, &m->experts);
     const bool normalises = l->family->has_experts && load_normalises(l, m);
-    hr_decoder d = hr_start_decoder(l, epsilon, hr_load_activation(l, "hidden_act", HR_SILU));
+    hr_decoder_builder d = hr_start_decoder(l, epsilon, hr_load_activation(l, "hidden_act", HR_SILU));
     const int32_t rotation = hr_load_rope(l, &m->rope);
     const hr_windows windows = load_windows(l, m);
 

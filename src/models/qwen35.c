@@ -102,7 +102,7 @@ static void require_silu(hr_loader *l, const char *key)
 }
 
 /* Only Qwen3-Next may have dense layers among routed ones, or shares that do not sum to 1. */
-static void add_feed_forward(hr_loader *l, hr_decoder *d, const kind *k, size_t i)
+static void add_feed_forward(hr_loader *l, hr_decoder_builder *d, const kind *k, size_t i)
 {
     const bool is_exception = k->is_next && hr_has_module(l, &ffn.down, i);
     const bool unnormalised = k->is_next && !hr_load_flag(l, (hr_key){.config = "norm_topk_prob"}, true);
@@ -118,7 +118,7 @@ static void build(hr_loader *l)
 {
     const kind *k = l->family->variant;
     const hr_size_defaults defaults = {k->layers, k->hidden, k->ffn, 16, k->kv_heads, 256, 32768, 1e-6};
-    hr_decoder d = hr_start_decoder(l, hr_load_sizes(l, &defaults), HR_SILU);
+    hr_decoder_builder d = hr_start_decoder(l, hr_load_sizes(l, &defaults), HR_SILU);
     require_silu(l, "hidden_act");
     require_silu(l, "output_gate_type");
     if (hr_source_value(l->source, "prism.hadamard.version"))

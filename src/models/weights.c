@@ -148,7 +148,7 @@ void hr_export_constants(hr_loader *loader, const char *name, const float *value
 /* Matrices */
 
 /* Takes and exports a matrix, which it gives in the plan's order. */
-static bool load_matrix(hr_loader *loader, const hr_tensor_names *names, bool transposed, const hr_layout *layout,
+static bool load_matrix(hr_loader *loader, const hr_tensor_names *names, bool transposed, const hr_arrangement *layout,
                         size_t rows, size_t columns, hr_matrix *matrix)
 {
     const char *name = names->stored.text;
@@ -174,7 +174,7 @@ static hr_vector_id add_bias_part(hr_loader *loader, const float *bias, const hr
     return add_vector(loader, part, count);
 }
 
-void hr_load_arranged(hr_loader *loader, const hr_module *module, size_t layer, const hr_layout *layout,
+void hr_load_arranged(hr_loader *loader, const hr_module *module, size_t layer, const hr_arrangement *layout,
                       const size_t *rows, size_t count, size_t columns, hr_projection *parts)
 {
     hr_matrix_origin origin = hr_origin_of(loader, module, layer);
@@ -199,7 +199,7 @@ void hr_load_arranged(hr_loader *loader, const hr_module *module, size_t layer, 
 void hr_load_stacked(hr_loader *loader, const hr_module *module, size_t layer, const size_t *rows, size_t count,
                      size_t columns, hr_projection *parts)
 {
-    hr_layout layout = {0};
+    hr_arrangement layout = {0};
     if ((module->traits & HR_INTERLEAVED) != 0)
         layout.gguf_rows = (hr_shuffle){0, 2, loader->shape->head_size / 2, 1};
     hr_load_arranged(loader, module, layer, &layout, rows, count, columns, parts);
