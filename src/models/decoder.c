@@ -3,6 +3,20 @@
 
 #include <math.h>
 
+const hr_ffn_modules hr_usual_ffn = {
+    .gate = {"blk.#.ffn_gate", "layers.#.mlp.gate_proj"},
+    .up = {"blk.#.ffn_up", "layers.#.mlp.up_proj"},
+    .down = {"blk.#.ffn_down", "layers.#.mlp.down_proj"},
+};
+const hr_routed_modules hr_usual_routed = {
+    .router = {"blk.#.ffn_gate_inp", "layers.#.mlp.gate"},
+    .experts = {"layers.#.mlp.experts"},
+    .shared.gate = {"blk.#.ffn_gate_shexp", "layers.#.mlp.shared_expert.gate_proj"},
+    .shared.up = {"blk.#.ffn_up_shexp", "layers.#.mlp.shared_expert.up_proj"},
+    .shared.down = {"blk.#.ffn_down_shexp", "layers.#.mlp.shared_expert.down_proj"},
+    .shared_gate = {"blk.#.ffn_gate_inp_shexp", "layers.#.mlp.shared_expert_gate"},
+};
+
 hr_decoder_builder hr_start_decoder(hr_loader *loader, float epsilon, hr_activation activation)
 {
     hr_decoder_builder decoder = {epsilon, activation, HR_NONE, HR_NONE, HR_NONE, HR_NONE,

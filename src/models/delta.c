@@ -25,16 +25,12 @@ static const hr_module stacked_beta_alpha = {"blk.#.ssm_beta_alpha", ""};
 static const hr_module fused_mixed_gate = {"blk.#.ssm_in", "layers.#.linear_attn.in_proj_qkvz"};
 static const hr_module fused_beta_alpha = {"blk.#.ssm_ba", "layers.#.linear_attn.in_proj_ba"};
 
-static size_t load_size(hr_loader *loader, const char *gguf, const char *config, int64_t usual, size_t limit)
-{
-    return hr_load_count(loader, (hr_key){gguf, config}, loader->is_gguf ? HR_REQUIRED : usual, limit);
-}
-
 /* GGUF states the width of all the value heads together. */
 static size_t load_value_size(hr_loader *loader, size_t heads)
 {
     const size_t size = hr_load_count(loader, (hr_key){.config = "linear_value_head_dim"}, 128, HR_MAX_STATE_SIZE);
-    const size_t width = load_size(loader, "ssm.inner_size", NULL, (int64_t)(heads * size), heads * HR_MAX_STATE_SIZE);
+    const size_t width =
+        hr_load_size(loader, (hr_key){"ssm.inner_size"}, (int64_t)(heads * size), heads * HR_MAX_STATE_SIZE);
     if (width % heads != 0)
         hr_loader_fail(loader, HR_ERROR_FORMAT,
                        "%s is %zu, which is no multiple of its %zu value heads; convert the model again",
@@ -45,11 +41,11 @@ static size_t load_value_size(hr_loader *loader, size_t heads)
 hr_delta hr_start_delta(hr_loader *loader, bool fused)
 {
     hr_state s = {.tiled = loader->shape->gguf_order && !fused};
-    s.key_heads = load_size(loader, "ssm.group_count", "linear_num_key_heads", 16, HR_MAX_HEADS);
-    s.value_heads = load_size(loader, "ssm.time_step_rank", "linear_num_value_heads", 32, HR_MAX_HEADS);
-    s.key_size = load_size(loader, "ssm.state_size", "linear_key_head_dim", 128, HR_MAX_STATE_SIZE);
+    s.key_heads = hr_load_size(loader, (hr_key){"ssm.group_count", "linear_num_key_heads"}, 16, HR_MAX_HEADS);
+    s.value_heads = hr_load_size(loader, (hr_key){"ssm.time_step_rank", "linear_num_value_heads"}, 32, HR_MAX_HEADS);
+    s.key_size = hr_load_size(loader, (hr_key){"ssm.state_size", "linear_key_head_dim"}, 128, HR_MAX_STATE_SIZE);
     s.value_size = load_value_size(loader, s.value_heads);
-    s.taps = load_size(loader, "ssm.conv_kernel", "linear_conv_kernel_dim", 4, HR_MAX_TAPS);
+    s.taps = hr_load_size(loader, (hr_key){"ssm.conv_kernel", "linear_conv_kernel_dim"}, 4, HR_MAX_TAPS);
     if (s.value_heads % s.key_heads != 0)
         hr_loader_fail(loader, HR_ERROR_FORMAT,
                        "its %zu recurrent value heads are not a multiple of its %zu key heads; correct its settings",

@@ -14,10 +14,9 @@ void hr_load_expert_sizes(hr_loader *loader, const hr_expert_settings *settings)
     const bool is_gguf = loader->is_gguf;
     /* transformers saves the count under either name. */
     const char *count_key = hr_json_get(loader->config, "num_experts") ? "num_experts" : "num_local_experts";
-    s->experts = hr_load_count(loader, (hr_key){"expert_count", count_key}, is_gguf ? HR_REQUIRED : settings->experts,
-                               HR_MAX_EXPERTS);
-    s->used_experts = hr_load_count(loader, (hr_key){"expert_used_count", settings->used_key},
-                                    is_gguf ? HR_REQUIRED : settings->used, HR_MAX_USED_EXPERTS);
+    s->experts = hr_load_size(loader, (hr_key){"expert_count", count_key}, settings->experts, HR_MAX_EXPERTS);
+    s->used_experts =
+        hr_load_size(loader, (hr_key){"expert_used_count", settings->used_key}, settings->used, HR_MAX_USED_EXPERTS);
     if (s->used_experts > s->experts)
         hr_loader_fail(loader, HR_ERROR_FORMAT,
                        "it uses %zu experts for each token, but has only %zu; correct its settings", s->used_experts,

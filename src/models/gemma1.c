@@ -13,11 +13,6 @@ static const hr_attention_modules attention = {
     .output = {"blk.#.attn_output", "layers.#.self_attn.o_proj"},
 };
 static const hr_module ffn_norm = {"blk.#.ffn_norm", "layers.#.post_attention_layernorm", HR_ONE_PLUS};
-static const hr_ffn_modules ffn = {
-    .gate = {"blk.#.ffn_gate", "layers.#.mlp.gate_proj"},
-    .up = {"blk.#.ffn_up", "layers.#.mlp.up_proj"},
-    .down = {"blk.#.ffn_down", "layers.#.mlp.down_proj"},
-};
 static const hr_module final_norm = {"output_norm", "norm", HR_ONE_PLUS};
 
 static const hr_size_defaults defaults = {.layers = 28,
@@ -46,7 +41,7 @@ static void build(hr_loader *l)
         hr_add_norm(l, &d, &attention_norm, i);
         hr_add_attention(l, &d, &attention, i, rotation, 0);
         hr_add_norm(l, &d, &ffn_norm, i);
-        hr_add_ffn(l, &d, &ffn, i);
+        hr_add_ffn(l, &d, &hr_usual_ffn, i);
     }
     hr_add_norm(l, &d, &final_norm, 0);
     hr_end_plan(l, (hr_head_op){d.normed, vocabulary.head});

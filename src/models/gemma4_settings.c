@@ -9,12 +9,6 @@ enum { GLOBAL, WINDOWED };
 
 static const char kv_heads_key[] = "attention.head_count_kv", ffn_key[] = "feed_forward_length";
 
-/* A count that GGUF must state, and that a config may leave to `usual`. */
-static size_t load_size(hr_loader *l, const char *gguf, const char *config, int64_t usual, size_t limit)
-{
-    return hr_load_count(l, (hr_key){gguf, config}, l->is_gguf ? HR_REQUIRED : usual, limit);
-}
-
 static void export_count(hr_loader *l, const char *key, size_t count)
 {
     hr_gguf_put_u32(l->metadata, hr_gguf_key(l, key).text, (uint32_t)count);
@@ -25,7 +19,7 @@ static void read_counts(hr_loader *l, const char *key, size_t limit, uint32_t *c
 {
     const hr_gguf_value *list = hr_gguf_setting(l, key);
     const bool is_list = list && list->is_array;
-    int64_t count = is_list ? 1 : (int64_t)load_size(l, key, NULL, HR_REQUIRED, limit);
+    int64_t count = is_list ? 1 : (int64_t)hr_load_size(l, (hr_key){key}, HR_REQUIRED, limit);
     for (size_t i = 0; i < l->shape->layers; i++) {
         if (is_list && (list->count != l->shape->layers || !hr_gguf_integer(list, i, &count) || count < 1 ||
                         count > (int64_t)limit)) {
@@ -48,8 +42,8 @@ static void export_counts(hr_loader *l, const char *key, const uint32_t *counts)
 
 static void read_gguf_layers(hr_loader *l, hr_gemma4_settings *g, size_t *head_sizes)
 {
-    head_sizes[GLOBAL] = load_size(l, "attention.key_length", NULL, HR_REQUIRED, HR_MAX_HEAD_SIZE);
-    head_sizes[WINDOWED] = load_size(l, "attention.key_length_swa", NULL, HR_REQUIRED, HR_MAX_HEAD_SIZE);
+    head_sizes[GLOBAL] = hr_load_size(l, (hr_key){"attention.key_length"}, HR_REQUIRED, HR_MAX_HEAD_SIZE);
+    head_sizes[WINDOWED] = hr_load_size(l, (hr_key){"attention.key_length_swa"}, HR_REQUIRED, HR_MAX_HEAD_SIZE);
     read_counts(l, kv_heads_key, HR_MAX_HEADS, g->kv_heads);
     read_counts(l, ffn_key, HR_MAX_FFN, g->ffn);
 }
@@ -86,16 +80,17 @@ static void read_config_layers(hr_loader *l, hr_gemma4_settings *g, size_t *head
 {
     const hr_json *exceptions = hr_json_get(l->config, "per_layer_config");
     const bool is_listed = exceptions || hr_config_is_null(l, "per_layer_config");
-    const size_t ffn = load_size(l, NULL, "intermediate_size", 9216, HR_MAX_FFN / 2);
+    const size_t ffn = hr_load_size(l, (hr_key){NULL, "intermediate_size"}, 9216, HR_MAX_FFN / 2);
     const bool doubles = hr_load_flag(l, (hr_key){.config = "use_double_wide_mlp"}, false);
     size_t kv_heads[2];
     g->keys_as_values = hr_load_flag(l, (hr_key){.config = "attention_k_eq_v"}, false);
-    kv_heads[GLOBAL] = kv_heads[WINDOWED] = load_size(l, NULL, "num_key_value_heads", 4, HR_MAX_HEADS);
-    head_sizes[GLOBAL] = head_sizes[WINDOWED] = load_size(l, NULL, "head_dim", 256, HR_MAX_HEAD_SIZE);
+    kv_heads[GLOBAL] = kv_heads[WINDOWED] = hr_load_size(l, (hr_key){NULL, "num_key_value_heads"}, 4, HR_MAX_HEADS);
+    head_sizes[GLOBAL] = head_sizes[WINDOWED] = hr_load_size(l, (hr_key){NULL, "head_dim"}, 256, HR_MAX_HEAD_SIZE);
     if (!is_listed)
-        head_sizes[GLOBAL] = load_size(l, NULL, "global_head_dim", 512, HR_MAX_HEAD_SIZE);
+        head_sizes[GLOBAL] = hr_load_size(l, (hr_key){NULL, "global_head_dim"}, 512, HR_MAX_HEAD_SIZE);
     if (!is_listed && g->keys_as_values)
-        kv_heads[GLOBAL] = load_size(l, NULL, "num_global_key_value_heads", (int64_t)kv_heads[GLOBAL], HR_MAX_HEADS);
+        kv_heads[GLOBAL] =
+            hr_load_size(l, (hr_key){NULL, "num_global_key_value_heads"}, (int64_t)kv_heads[GLOBAL], HR_MAX_HEADS);
     for (size_t i = 0; i < l->shape->layers; i++) {
         g->kv_heads[i] = (uint32_t)kv_heads[g->windows.sliding[i]];
         g->ffn[i] = (uint32_t)(doubles && i >= g->first_shared ? 2 * ffn : ffn);
@@ -199,11 +194,11 @@ void hr_gemma4_load_settings(hr_loader *l, hr_gemma4_settings *g)
     const hr_label type = hr_load_text(l, (hr_key){NULL, "model_type", l->source->config}, "");
     const bool is_unified = strstr(type.text, "unified") != NULL;
     hr_model_shape *s = l->shape;
-    s->layers = load_size(l, "block_count", "num_hidden_layers", 30, HR_MAX_LAYERS);
-    s->hidden = load_size(l, "embedding_length", "hidden_size", 2304, HR_MAX_HIDDEN);
-    s->heads = load_size(l, "attention.head_count", "num_attention_heads", 8, HR_MAX_HEADS);
-    l->plan->context =
-        load_size(l, "context_length", "max_position_embeddings", is_unified ? 262144 : 131072, HR_MAX_CONTEXT);
+    s->layers = hr_load_size(l, (hr_key){"block_count", "num_hidden_layers"}, 30, HR_MAX_LAYERS);
+    s->hidden = hr_load_size(l, (hr_key){"embedding_length", "hidden_size"}, 2304, HR_MAX_HIDDEN);
+    s->heads = hr_load_size(l, (hr_key){"attention.head_count", "num_attention_heads"}, 8, HR_MAX_HEADS);
+    l->plan->context = hr_load_size(l, (hr_key){"context_length", "max_position_embeddings"},
+                                    is_unified ? 262144 : 131072, HR_MAX_CONTEXT);
     g->epsilon = (float)hr_load_number(l, (hr_key){"attention.layer_norm_rms_epsilon", "rms_norm_eps"},
                                        l->is_gguf ? HR_REQUIRED : 1e-6);
     g->soft_cap = (float)hr_load_number(l, (hr_key){"final_logit_softcapping", "final_logit_softcapping"}, 0);

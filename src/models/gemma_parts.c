@@ -16,9 +16,6 @@ static const hr_module key_norm = {"blk.#.attn_k_norm", "layers.#.self_attn.k_no
 static const hr_module output = {"blk.#.attn_output", "layers.#.self_attn.o_proj"};
 static const hr_module post_attention = {"blk.#.post_attention_norm", "layers.#.post_attention_layernorm"};
 static const hr_module pre_ffn = {"blk.#.ffn_norm", "layers.#.pre_feedforward_layernorm"};
-static const hr_module gate = {"blk.#.ffn_gate", "layers.#.mlp.gate_proj"};
-static const hr_module up = {"blk.#.ffn_up", "layers.#.mlp.up_proj"};
-static const hr_module down = {"blk.#.ffn_down", "layers.#.mlp.down_proj"};
 const hr_module hr_gemma_post_ffn = {"blk.#.post_ffw_norm", "layers.#.post_feedforward_layernorm"};
 static const hr_module final_norm = {"output_norm", "norm"};
 
@@ -177,10 +174,11 @@ void hr_gemma_feed_forward(hr_loader *l, hr_gemma *m, size_t layer, size_t width
 {
     const size_t hidden = l->shape->hidden;
     const hr_slot wide = hr_need_slot(l, &m->decoder.wide, width);
-    const hr_projection g = hr_load_projection(l, &gate, layer, width, hidden);
-    const hr_projection u = hr_load_projection(l, &up, layer, width, hidden);
+    const hr_projection g = hr_load_projection(l, &hr_usual_ffn.gate, layer, width, hidden);
+    const hr_projection u = hr_load_projection(l, &hr_usual_ffn.up, layer, width, hidden);
     hr_plan_gated_matmul(l->plan, (hr_gated_matmul_op){wide, m->decoder.normed, g, u, m->decoder.activation});
-    hr_plan_matmul(l->plan, (hr_matmul_op){m->branch, wide, hr_load_projection(l, &down, layer, hidden, width)});
+    hr_plan_matmul(l->plan,
+                   (hr_matmul_op){m->branch, wide, hr_load_projection(l, &hr_usual_ffn.down, layer, hidden, width)});
 }
 
 void hr_gemma_add_plain_layers(hr_loader *l, hr_gemma *m, const hr_windows *windows, const int32_t *rotations)

@@ -18,14 +18,10 @@ static const hr_ffn_modules ffn = {
     .up = {"blk.#.ffn_up", "layers.#.mlp.up_proj", 0, "mlp_bias"},
     .down = {"blk.#.ffn_down", "layers.#.mlp.down_proj", 0, "mlp_bias"},
 };
-/* Mixtral's names as published, and as transformers 5 holds them. */
+/* Mixtral's names as published. transformers 5 saves it with the usual ones. */
 static const hr_routed_modules routed = {
     .router = {"blk.#.ffn_gate_inp", "layers.#.block_sparse_moe.gate"},
     .experts = {"layers.#.block_sparse_moe.experts", {"w1", "w3", "w2"}},
-};
-static const hr_routed_modules renamed_routed = {
-    .router = {"blk.#.ffn_gate_inp", "layers.#.mlp.gate"},
-    .experts = {"layers.#.mlp.experts"},
 };
 static const hr_module final_norm = {"output_norm", "norm"};
 
@@ -61,7 +57,7 @@ static void build(hr_loader *l)
         hr_add_attention(l, &d, &attention, i, rotation, windows.sliding[i] ? windows.size : 0);
         hr_add_norm(l, &d, &ffn_norm, i);
         if (has_experts)
-            hr_add_routed_ffn(l, &d, hr_has_module(l, &routed.router, i) ? &routed : &renamed_routed, i, false);
+            hr_add_routed_ffn(l, &d, hr_has_module(l, &routed.router, i) ? &routed : &hr_usual_routed, i, false);
         else
             hr_add_ffn(l, &d, &ffn, i);
     }

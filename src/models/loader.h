@@ -87,6 +87,8 @@ bool hr_config_is_null(const hr_loader *loader, const char *name);
 /* Both must be above 0. With a `fallback` of 0, a setting may be 0 too, which means off and is not exported. */
 size_t hr_load_count(hr_loader *loader, hr_key key, int64_t fallback, size_t limit);
 double hr_load_number(hr_loader *loader, hr_key key, double fallback);
+/* A count that GGUF must state, and that a config may leave to `usual`. */
+size_t hr_load_size(hr_loader *loader, hr_key key, int64_t usual, size_t limit);
 /* These two are not exported. */
 bool hr_load_flag(hr_loader *loader, hr_key key, bool fallback);
 hr_label hr_load_text(hr_loader *loader, hr_key key, const char *fallback);

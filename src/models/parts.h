@@ -127,4 +127,8 @@ typedef struct hr_routed_modules {
 void hr_add_routed_ffn(hr_loader *loader, hr_decoder_builder *decoder, const hr_routed_modules *modules, size_t layer,
                        bool unnormalised);
 
+/* The names that most families have for their feed-forwards. */
+extern const hr_ffn_modules hr_usual_ffn;
+extern const hr_routed_modules hr_usual_routed;
+
 #endif

@@ -21,19 +21,6 @@ static const hr_attention_modules normed_attention = {
     .key_norm = {"blk.#.attn_k_norm", "layers.#.self_attn.k_norm"},
 };
 static const hr_module ffn_norm = {"blk.#.ffn_norm", "layers.#.post_attention_layernorm"};
-static const hr_ffn_modules ffn = {
-    .gate = {"blk.#.ffn_gate", "layers.#.mlp.gate_proj"},
-    .up = {"blk.#.ffn_up", "layers.#.mlp.up_proj"},
-    .down = {"blk.#.ffn_down", "layers.#.mlp.down_proj"},
-};
-static const hr_routed_modules routed = {
-    .router = {"blk.#.ffn_gate_inp", "layers.#.mlp.gate"},
-    .experts = {"layers.#.mlp.experts"},
-    .shared.gate = {"blk.#.ffn_gate_shexp", "layers.#.mlp.shared_expert.gate_proj"},
-    .shared.up = {"blk.#.ffn_up_shexp", "layers.#.mlp.shared_expert.up_proj"},
-    .shared.down = {"blk.#.ffn_down_shexp", "layers.#.mlp.shared_expert.down_proj"},
-    .shared_gate = {"blk.#.ffn_gate_inp_shexp", "layers.#.mlp.shared_expert_gate"},
-};
 static const hr_module final_norm = {"output_norm", "norm"};
 
 /* The layers that use_sliding_window gives a window, if the config does not list them. */
@@ -77,13 +64,13 @@ static bool load_normalises(hr_loader *l, const qwen *m)
 static void add_feed_forward(hr_loader *l, hr_decoder_builder *d, size_t i, bool normalises)
 {
     /* A config's mlp_only_layers and decoder_sparse_step show in its tensors. */
-    const bool is_dense = l->shape->experts == 0 || hr_has_module(l, &ffn.down, i);
+    const bool is_dense = l->shape->experts == 0 || hr_has_module(l, &hr_usual_ffn.down, i);
     if (is_dense && l->shape->experts != 0)
         hr_loader_not_in_gguf(l, "dense layers among routed ones");
     if (is_dense)
-        hr_add_ffn(l, d, &ffn, i);
+        hr_add_ffn(l, d, &hr_usual_ffn, i);
     else
-        hr_add_routed_ffn(l, d, &routed, i, !normalises);
+        hr_add_routed_ffn(l, d, &hr_usual_routed, i, !normalises);
 }
 
 static void build(hr_loader *l)

@@ -20,19 +20,6 @@ static const hr_attention_modules attention = {
     .gated = true,
 };
 static const hr_module ffn_norm = {"blk.#.post_attention_norm", "layers.#.post_attention_layernorm", HR_ONE_PLUS};
-static const hr_ffn_modules ffn = {
-    .gate = {"blk.#.ffn_gate", "layers.#.mlp.gate_proj"},
-    .up = {"blk.#.ffn_up", "layers.#.mlp.up_proj"},
-    .down = {"blk.#.ffn_down", "layers.#.mlp.down_proj"},
-};
-static const hr_routed_modules routed = {
-    .router = {"blk.#.ffn_gate_inp", "layers.#.mlp.gate"},
-    .experts = {"layers.#.mlp.experts"},
-    .shared = {.gate = {"blk.#.ffn_gate_shexp", "layers.#.mlp.shared_expert.gate_proj"},
-               .up = {"blk.#.ffn_up_shexp", "layers.#.mlp.shared_expert.up_proj"},
-               .down = {"blk.#.ffn_down_shexp", "layers.#.mlp.shared_expert.down_proj"}},
-    .shared_gate = {"blk.#.ffn_gate_inp_shexp", "layers.#.mlp.shared_expert_gate"},
-};
 static const hr_module final_norm = {"output_norm", "norm", HR_ONE_PLUS};
 
 /* What transformers assumes of each kind of model. */
@@ -104,14 +91,14 @@ static void require_silu(hr_loader *l, const char *key)
 /* Only Qwen3-Next may have dense layers among routed ones, or shares that do not sum to 1. */
 static void add_feed_forward(hr_loader *l, hr_decoder_builder *d, const kind *k, size_t i)
 {
-    const bool is_exception = k->is_next && hr_has_module(l, &ffn.down, i);
+    const bool is_exception = k->is_next && hr_has_module(l, &hr_usual_ffn.down, i);
     const bool unnormalised = k->is_next && !hr_load_flag(l, (hr_key){.config = "norm_topk_prob"}, true);
     if (is_exception || unnormalised)
         hr_loader_not_in_gguf(l, unnormalised ? "norm_topk_prob" : "dense layers among routed ones");
     if (k->experts == 0 || is_exception)
-        hr_add_ffn(l, d, &ffn, i);
+        hr_add_ffn(l, d, &hr_usual_ffn, i);
     else
-        hr_add_routed_ffn(l, d, &routed, i, unnormalised);
+        hr_add_routed_ffn(l, d, &hr_usual_routed, i, unnormalised);
 }
 
 static void build(hr_loader *l)

@@ -98,6 +98,11 @@ size_t hr_load_count(hr_loader *loader, hr_key key, int64_t fallback, size_t lim
     return count;
 }
 
+size_t hr_load_size(hr_loader *loader, hr_key key, int64_t usual, size_t limit)
+{
+    return hr_load_count(loader, key, loader->is_gguf ? HR_REQUIRED : usual, limit);
+}
+
 double hr_load_number(hr_loader *loader, hr_key key, double fallback)
 {
     const double number = load_positive(loader, key, fallback, FLT_MAX, false);
