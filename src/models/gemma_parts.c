@@ -32,6 +32,9 @@ void hr_gemma_load_scales(hr_loader *l, hr_gemma *m, size_t layers_of_27b)
         hr_load_number(l, (hr_key){.config = "query_pre_attn_scalar"}, l->is_gguf ? (double)implied : 256);
     m->score_scale = (float)(1 / sqrt(m->norms_heads ? (double)implied : stated));
     m->query_scale = sqrt((double)implied / stated);
+    /* With no norm to hold the ratio, only the query matrix could, and an adapter would then not fit it. */
+    if (!m->norms_heads && stated != (double)implied)
+        hr_loader_not_in_gguf(l, "query_pre_attn_scalar");
 }
 
 /* Norms */
@@ -75,40 +78,6 @@ void hr_gemma_end_layer(hr_loader *l, hr_gemma *m, size_t layer, hr_slot in, con
 
 /* Attention */
 
-typedef struct scaled_matrix {
-    hr_matrix source;
-    float scale;
-} scaled_matrix;
-
-static void make_scaled(const void *recipe, size_t row, size_t first, size_t columns, uint8_t *to)
-{
-    enum { PIECE = 256 };
-    const scaled_matrix *scaled = recipe;
-    const hr_type_info *type = scaled->source.type;
-    float stored[PIECE], values[PIECE];
-    for (size_t done = 0; done < columns; done += PIECE) {
-        const size_t count = hr_min(PIECE, columns - done);
-        hr_matrix_read_row(&scaled->source, row, first + done, count, (uint8_t *)stored);
-        type->decode(stored, values, count / type->block_values);
-        for (size_t i = 0; i < count; i++)
-            values[i] *= scaled->scale;
-        memcpy(to + done * sizeof *values, values, count * sizeof *values);
-    }
-}
-
-/* With no norm to hold the queries' scale, an export folds it into their matrix, which it has just listed. */
-static void export_query_scale(hr_loader *l, const hr_gemma *m)
-{
-    const bool folds = l->export && !m->norms_heads && m->query_scale != 1;
-    scaled_matrix *recipe = folds ? hr_loader_alloc(l, 1, sizeof *recipe) : NULL;
-    if (!recipe)
-        return;
-    hr_matrix *matrix = &l->export->tensors[l->export->tensor_count - 1].matrix;
-    *recipe = (scaled_matrix){*matrix, (float)m->query_scale};
-    *matrix = (hr_matrix){hr_type_find(HR_F32), .rows = matrix->rows, .columns = matrix->columns, .make = make_scaled,
-                          .recipe = recipe};
-}
-
 /* Checkpoints keep these for a layer that shares a cache, and nothing reads them. */
 static void skip_keys_and_values(hr_loader *l, size_t layer)
 {
@@ -117,8 +86,7 @@ static void skip_keys_and_values(hr_loader *l, size_t layer)
         hr_skip_module(l, unused[i], layer);
 }
 
-static hr_qkv_op load_projections(hr_loader *l, const hr_gemma *m, size_t layer, const size_t *rows,
-                                  hr_gemma_memory memory)
+static hr_qkv_op load_projections(hr_loader *l, size_t layer, const size_t *rows, hr_gemma_memory memory)
 {
     const size_t hidden = l->shape->hidden;
     hr_projection parts[] = {{HR_NONE, HR_NONE}, {HR_NONE, HR_NONE}, {HR_NONE, HR_NONE}};
@@ -126,7 +94,6 @@ static hr_qkv_op load_projections(hr_loader *l, const hr_gemma *m, size_t layer,
         hr_load_stacked(l, &fused, layer, rows, 3, hidden, parts);
     } else {
         parts[0] = hr_load_projection(l, &query, layer, rows[0], hidden);
-        export_query_scale(l, m);
         if (memory != HR_SHARED_CACHE)
             parts[1] = parts[2] = hr_load_projection(l, &key, layer, rows[1], hidden);
         if (memory == HR_OWN_KEYS_AND_VALUES)
@@ -148,7 +115,7 @@ void hr_gemma_attend(hr_loader *l, hr_gemma *m, size_t layer, hr_gemma_kind *kin
     if (writes)
         kind->cache = hr_plan_cache(plan, kv_heads, size, kind->window);
 
-    hr_qkv_op qkv = load_projections(l, m, layer, rows, memory);
+    hr_qkv_op qkv = load_projections(l, layer, rows, memory);
     qkv.out = hr_need_slot(l, &kind->queries, rows[0]);
     qkv.in = m->decoder.normed;
     qkv.q_norm = m->norms_heads ? load_norm(l, m, &query_norm, layer, size, m->query_scale) : HR_NONE;

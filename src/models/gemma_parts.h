@@ -20,7 +20,7 @@ typedef struct hr_gemma {
     unsigned norm_traits;
     bool norms_heads, norms_values;
     float score_scale, score_cap;
-    double query_scale; /* what GGUF cannot state of the scores' scale, and so holds in the weights */
+    double query_scale; /* what GGUF cannot state of the scores' scale, and so holds in the queries' norm */
 
     hr_decoder_builder decoder;
     hr_slot branch;

@@ -25,7 +25,7 @@ def with_settings(folder, name, settings):
     [
         ("gemma2", {"attn_logit_softcapping": None}),
         ("gemma2", {"final_logit_softcapping": 5.5}),
-        ("gemma2", {"query_pre_attn_scalar": 21}),
+        ("gemma2_scaled", {"query_pre_attn_scalar": 21}),
         ("gemma4_e2b", {"num_kv_shared_layers": 1, "use_double_wide_mlp": False}),
         ("gemma4_e2b", {"rope_parameters": None}),
         ("gemma4_experts", {"top_k_experts": 3}),
@@ -101,7 +101,9 @@ def test_the_first_gguf_files_of_gemma2_have_the_usual_caps_and_window(tiny_gguf
     assert np.array_equal(logits_of(silent), logits_of(stated))
 
 
-@pytest.mark.parametrize("settings", [{"attn_logit_softcapping": None}, {"layer_types": [FULL] * 3}])
+@pytest.mark.parametrize(
+    "settings", [{"attn_logit_softcapping": None}, {"layer_types": [FULL] * 3}, {"query_pre_attn_scalar": 20}]
+)
 def test_what_a_gguf_of_gemma2_would_lose_is_not_exported(tiny_model, tmp_path, settings):
     with pytest.raises(HeadraceError, match=next(iter(settings))):
         quantize(tiny_model("gemma2", **settings), tmp_path / "a.gguf", "f32")

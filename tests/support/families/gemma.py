@@ -94,7 +94,7 @@ GEMMA2 = DECODER | {
     "model_type": "gemma2",
     "num_hidden_layers": 3,
     "head_dim": 32,
-    "query_pre_attn_scalar": 20,  # not what GGUF implies
+    "query_pre_attn_scalar": 32,
     "sliding_window": 40,
     "attn_logit_softcapping": 2.0,
     "final_logit_softcapping": 5.0,
@@ -137,6 +137,9 @@ DENSE = {key: value for key, value in GEMMA4.items() if "global" not in key and 
 VARIANTS = {
     "gemma1": Variant(GEMMA1, gemma1_weights, sentencepiece, "BF16"),
     "gemma2": Variant(GEMMA2, gemma2_weights, sentencepiece, "BF16"),
+    "gemma2_scaled": Variant(
+        GEMMA2 | {"query_pre_attn_scalar": 20}, gemma2_weights, sentencepiece, "BF16", fits_gguf=False
+    ),
     # GGUF readers know the 27B model, whose queries have another scale, by its 46 layers.
     "gemma2_deep": Variant(
         {key: value for key, value in GEMMA2.items() if "softcapping" not in key}
