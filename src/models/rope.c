@@ -139,9 +139,15 @@ static double load_yarn_scale(hr_loader *loader, const rope_config *config, doub
     const double some = hr_load_number(loader, parameter(config, NULL, "mscale"), 0);
     const double all = hr_load_number(loader, parameter(config, NULL, "mscale_all_dim"), 0);
     const double usual = yarn_scale(factor, 1);
-    const double scale = hr_load_number(
-        loader, parameter(config, loader->is_gguf ? "rope.scaling.yarn_attn_factor" : NULL, "attention_factor"),
-        some != 0 && all != 0 ? yarn_scale(factor, some) / yarn_scale(factor, all) : usual);
+    /* llama.cpp's converter writes attention_factor here, or else attn_factor, a multiplier that transformers passes
+     * over. YaRN's scale is never under 1, and that multiplier is: DeepSeek's Qwen 3 has 0.878. */
+    if (loader->is_gguf) {
+        const double stated = hr_load_number(loader, (hr_key){.gguf = "rope.scaling.yarn_attn_factor"}, 0);
+        return stated >= 1 ? stated : usual;
+    }
+    const double scale =
+        hr_load_number(loader, parameter(config, NULL, "attention_factor"),
+                       some != 0 && all != 0 ? yarn_scale(factor, some) / yarn_scale(factor, all) : usual);
     /* llama.cpp passes over the key above, but multiplies the usual scale by this one. */
     if (loader->metadata && scale != usual)
         hr_gguf_put_f32(loader->metadata, hr_gguf_key(loader, scale_key).text, (float)(scale / usual));

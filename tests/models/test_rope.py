@@ -38,6 +38,7 @@ def test_yarn_lengthens_a_context_that_the_config_left_short(tiny_model, tiny_gg
     [
         ("gpt_oss", {f"gpt-oss.rope.scaling.yarn_{key}": None for key in ("truncate", "beta_fast", "beta_slow")}),
         ("qwen2", {"qwen2.rope.scaling.yarn_truncate": None}),
+        ("qwen2", {"qwen2.rope.scaling.yarn_attn_factor": 0.878249}),  # from DeepSeek's attn_factor
         ("qwen3", {"qwen3.rope.scaling.attn_factor": None, "qwen3.rope.scaling.yarn_attn_factor": 1.3}),
         ("phi4_mini", {"phi3.attention.sliding_window": 0, "phi3.rope.scaling.type": "longrope"}),
     ],
