@@ -89,20 +89,33 @@ FACTORS = dict.fromkeys(["short_factor", "long_factor"], (1.118 ** np.arange(24)
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
-        ("mistral", {"rope_theta": 5e5, "rope_scaling": gpt_oss.YARN | PUBLISHED}),
+        ("mistral", {"rope_theta": 1.5e5, "rope_scaling": gpt_oss.YARN | PUBLISHED}),
         ("mistral", {"rope_theta": 1e6, "rope_scaling": qwen.YARN | {"original_max_position_embeddings": 32768}}),
         ("phi4_mini", PUBLISHED | {"rope_scaling": phi.LONG | FACTORS}),
     ],
     ids=["gpt-oss", "Qwen", "Phi"],
 )
-def test_a_scaling_rounds_as_transformers_does_far_into_a_text(tmp_path, name, settings):
+def test_a_scaling_rounds_as_transformers_does_far_into_a_text(tmp_path, monkeypatch, name, settings):
     """As for Llama 3 in test_oracles.py: the window lets the oracle read only the last tokens.
 
-    The base is not gpt-oss's own, for which PyTorch's pow misses the nearest f32 in two pairs.
+    PyTorch's pow may miss the nearest f32 by one, as it does in two of gpt-oss's pairs with AVX2, and that bit shows
+    here. We take the nearest, so the oracle is given it too.
     """
+    import torch
+
+    own_power, misses = torch.Tensor.__rpow__, []
+
+    def nearest_power(exponents, base):
+        nearest = own_power(exponents.double(), base).float()
+        if not nearest.is_meta:
+            misses.append(int((nearest.view(torch.int32) - own_power(exponents, base).view(torch.int32)).abs().max()))
+        return nearest
+
+    monkeypatch.setattr(torch.Tensor, "__rpow__", nearest_power)
     sizes = {"head_dim": 64, "num_key_value_heads": 1, "num_hidden_layers": 1, "num_attention_heads": 1}
     folder = tiny_models.write(tmp_path, name, **sizes | settings, sliding_window=48, max_position_embeddings=131072)
     tokens, tail = tiny_models.random_tokens(40000), 64
     expected = faithful.transformers_logits(faithful.load_transformers(folder), tokens[-tail:], len(tokens) - tail)
+    assert misses and max(misses) <= 1
     with Model(folder) as model:
         assert worst_error(model.logits(tokens, rows=16), expected[-16:]) <= TOLERANCE
