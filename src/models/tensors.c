@@ -222,9 +222,15 @@ void hr_export_floats(hr_loader *loader, const char *name, const float *values, 
 
 /* Before and after */
 
-/* The class that saved a folder decides what its tensors' names start with. */
-static const char *const prefixes[] = {
-    "model.language_model.", "language_model.model.", "language_model.", "model.", "transformer.", "bert."};
+/* The class that saved a folder decides what its tensors' names start with. The first is a slip of some releases of
+ * transformers, which many fine-tunes of Qwen 3.5 were published with. */
+static const char *const prefixes[] = {"model.language_model.language_model.language_model.",
+                                       "model.language_model.",
+                                       "language_model.model.",
+                                       "language_model.",
+                                       "model.",
+                                       "transformer.",
+                                       "bert."};
 
 const char *hr_folder_prefix(const char *name)
 {

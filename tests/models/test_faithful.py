@@ -93,6 +93,7 @@ def with_tensor(name, source):
         pytest.param("llama", lambda config, _: config.update(rope_scaling={}, head_dim=None), id="empty settings"),
         pytest.param("llama", lambda config, _: config.update(sliding_window=4), id="a window that Llama ignores"),
         pytest.param("gemma3_multimodal", renamed("language_model.model.", "model.language_model."), id="new names"),
+        pytest.param("qwen35_moe", renamed("language_model.", "language_model." * 3), id="a prefix three times"),
         pytest.param(
             "gemma3_multimodal",
             with_tensor("language_model.lm_head.weight", "language_model.model.embed_tokens.weight"),
