@@ -53,6 +53,26 @@ hr_label hr_gguf_text(const hr_source *source, const char *key)
                                                                                       : (hr_label){0};
 }
 
+/* Ollama converts some models in its own way: with the image encoder inside, or with other names and settings. */
+static void refuse_ollamas_form(hr_loader *loader)
+{
+    static const char *const telltales[] = {"blk.0.attn_sinks", "blk.0.ssm_dt"};
+    const hr_source *source = loader->source;
+    if (!loader->is_gguf || !hr_source_tensor(source, "token_embd.weight"))
+        return;
+    for (size_t i = 0; i < source->tensor_count; i++) {
+        const char *name = source->tensors[i].name;
+        bool tells = strncmp(name, "v.", 2) == 0;
+        for (size_t t = 0; t < HR_COUNT(telltales); t++)
+            tells = tells || strcmp(name, telltales[t]) == 0;
+        if (tells)
+            hr_loader_fail(loader, HR_ERROR_UNSUPPORTED,
+                           "tensor %s shows that this is Ollama's own form of GGUF, which headrace cannot run; use a "
+                           "GGUF file made for llama.cpp, or the model's folder",
+                           hr_printable(name, strlen(name)).text);
+    }
+}
+
 static const hr_family *find_family(hr_loader *loader)
 {
     const char *key = loader->is_gguf ? "general.architecture" : "model_type in config.json";
@@ -97,6 +117,7 @@ static hr_status load(hr_loader *loader)
 {
     loader->is_gguf = loader->source->format == HR_FORMAT_GGUF;
     loader->config = loader->source->config;
+    refuse_ollamas_form(loader);
     loader->family = find_family(loader);
     if (!loader->family)
         return loader->status;

@@ -153,6 +153,19 @@ def test_a_tensor_of_a_gguf(tiny_gguf, tmp_path, tensor, values, status, part):
     check_refused(path, status, tensor, part)
 
 
+@pytest.mark.parametrize(
+    ("name", "values", "tensor"),
+    [
+        ("gpt_oss", {"general.architecture": "gptoss"}, "blk.0.attn_sinks"),
+        ("qwen3_next", {"qwen3next.attention.head_count_kv": [0, 2]}, "blk.0.ssm_dt"),
+        ("gemma3", {"gemma3.attention.layer_norm_rms_epsilon": None}, "v.blk.0.attn_q.weight"),
+    ],
+)
+def test_ollamas_own_form_is_not_called_damaged(tiny_gguf, tmp_path, name, values, tensor):
+    path = gguf_files.rewrite(tiny_gguf(name), tmp_path / "model.gguf", values, {tensor: zeros(4)})
+    check_refused(path, "unsupported", tensor, "Ollama")
+
+
 def test_a_vocabulary_alone(tiny_gguf, tmp_path):
     tensors = {tensor.name: None for tensor in gguf.GGUFReader(tiny_gguf("llama")).tensors}
     check_refused(
