@@ -202,6 +202,19 @@ def test_scores_join_text_but_never_into_a_control_token(tmp_path):
         assert ours.encode("<s>a") == [1, 3, 4]
 
 
+@pytest.mark.parametrize(("changes", "wanted"), [({}, [4]), ({"add_space_prefix": True}, [3, 4])])
+def test_gemma_has_no_space_before_a_text_unless_its_file_says_so(changes, wanted, tmp_path):
+    tokens = ["<unk>", "<bos>", "<start_of_turn>", MARK, "a"]
+    with Tokenizer(write_vocabulary(tmp_path / "a.gguf", tokens=tokens, **changes)) as ours:
+        assert ours.encode("a", 0) == wanted
+
+
+def test_gemma4_gets_bos_whatever_its_file_says(tmp_path):
+    keys = {"model": "gemma4", "merges": ["a b"], "bos_token_id": 1, "add_bos_token": False}
+    with Tokenizer(write_vocabulary(tmp_path / "a.gguf", **keys)) as ours:
+        assert ours.encode("ab") == [1, 6]
+
+
 @pytest.mark.parametrize(
     ("changes", "status", "words"),
     [

@@ -281,7 +281,9 @@ static hr_status read_tokenizer(hr_tokenizer *tokenizer, const hr_source *source
     bool add_bos = true;
     if (hr_span_is(model, "llama")) {
         HR_TRY(read_tokens_and_scores(tokenizer, source, error));
-        HR_TRY(use_space_marks(tokenizer, source, true, error));
+        /* Ollama's files of Gemma, and the first of llama.cpp's, do not say that it puts no space before a text. */
+        const bool is_gemma = hr_vocabulary_find(&tokenizer->vocabulary, hr_span_of("<start_of_turn>")) != HR_NO_TOKEN;
+        HR_TRY(use_space_marks(tokenizer, source, !is_gemma, error));
     } else if (hr_span_is(model, "gemma4")) {
         HR_TRY(read_tokens_and_merges(tokenizer, source, error));
         HR_TRY(use_space_marks(tokenizer, source, false, error));
@@ -299,6 +301,9 @@ static hr_status read_tokenizer(hr_tokenizer *tokenizer, const hr_source *source
                        HR_SHOWN(model));
     }
     HR_TRY(read_special_tokens(tokenizer, source, add_bos, error));
+    /* Gemma 4 needs BOS, though its first files say otherwise. llama.cpp overrules them too. */
+    if (hr_span_is(model, "gemma4") && tokenizer->bos != HR_NO_TOKEN)
+        tokenizer->before = (hr_affix){{tokenizer->bos}, 1};
     return index_added_tokens(tokenizer, source, error);
 }
 
