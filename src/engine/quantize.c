@@ -157,7 +157,7 @@ static hr_status convert(conversion *work, const char *path, const char *out_pat
     if (is_part_of(work->source, out_path))
         return hr_fail(error, HR_ERROR_ARGUMENT, "%s is a file of the source model: choose another name for the output",
                        out_path);
-    HR_TRY(hr_family_export(work->source, &work->model, &work->metadata, error));
+    HR_TRY(hr_family_export(work->source, HR_POOL_UNSTATED, &work->model, &work->metadata, error));
     if (work->source->format == HR_FORMAT_GGUF)
         copy_metadata(work->source, &work->metadata);
     else

@@ -99,7 +99,7 @@ hr_status hr_quantize_plan(const hr_source *source, const hr_mix *mix, const hr_
 {
     /* The types are chosen for the very list that hr_quantize would write. */
     hr_export model = {0};
-    hr_status status = hr_family_export(source, &model, NULL, error);
+    hr_status status = hr_family_export(source, shape->pooling.mode, &model, NULL, error);
     if (status == HR_OK)
         status = convert_all(source, mix, &model, shape->origins, plan, error);
     hr_arena_free(&model.arena);

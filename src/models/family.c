@@ -155,11 +155,13 @@ hr_status hr_family_build(const hr_source *source, const hr_build_options *optio
                              .error = error});
 }
 
-hr_status hr_family_export(const hr_source *source, hr_export *model, hr_gguf_metadata *metadata, hr_error *error)
+hr_status hr_family_export(const hr_source *source, hr_pooling_mode pooling, hr_export *model,
+                           hr_gguf_metadata *metadata, hr_error *error)
 {
     /* The plan is built and thrown away: what is exported is then exactly what would run. */
     hr_plan plan = {0};
     const hr_status status = load(&(hr_loader){.source = source,
+                                               .options.pooling = pooling,
                                                .plan = &plan,
                                                .shape = &model->shape,
                                                .export = model,

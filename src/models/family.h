@@ -98,7 +98,9 @@ typedef struct hr_export {
 } hr_export;
 
 /* Lists the tensors of a source of either format in the zeroed `model`. For a folder it also writes
- * general.architecture and the family's own keys. The caller frees the arena, on failure too. */
-hr_status hr_family_export(const hr_source *source, hr_export *model, hr_gguf_metadata *metadata, hr_error *error);
+ * general.architecture and the family's own keys. `pooling` is as in hr_build_options. The caller frees the arena, on
+ * failure too. */
+hr_status hr_family_export(const hr_source *source, hr_pooling_mode pooling, hr_export *model,
+                           hr_gguf_metadata *metadata, hr_error *error);
 
 #endif

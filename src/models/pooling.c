@@ -56,9 +56,25 @@ static hr_task_kind read_declared(hr_loader *loader, bool has_head)
         *pooling = (hr_pooling){0};
         return HR_TASK_GENERATE;
     }
-    if (loader->metadata)
+    if (pooling->dense_count > 0)
+        hr_loader_not_in_gguf(loader, "Dense module");
+    if (loader->metadata && loader->status == HR_OK)
         hr_export_pooling(loader, classifies);
     return classifies ? HR_TASK_RERANK : HR_TASK_EMBED;
+}
+
+/* For a model that can generate. If we cannot honour its pooling, it is described and converted as one with none. */
+static hr_task_kind try_declared(hr_loader *loader)
+{
+    hr_error *error = loader->error;
+    loader->error = NULL;
+    const hr_task_kind own = read_declared(loader, true);
+    loader->error = error;
+    if (loader->status == HR_OK)
+        return own;
+    loader->status = loader->status == HR_ERROR_MEMORY ? hr_fail_memory(error) : HR_OK;
+    loader->shape->pooling = (hr_pooling){0};
+    return HR_TASK_GENERATE;
 }
 
 static void fail_task(hr_loader *loader, hr_task_kind asked, hr_task_kind own)
@@ -84,11 +100,12 @@ bool hr_choose_task(hr_loader *loader, bool has_head)
     hr_pooling *pooling = &loader->shape->pooling;
     const bool can_generate = has_head && !loader->family->is_encoder && !has_classifier(loader) &&
                               !hr_load_flag(loader, (hr_key){.gguf = "pooling.headless"}, false);
-    const bool generates = can_generate && !options->prefers_declared && options->task == HR_TASK_GENERATE;
+    const bool may_generate = can_generate && options->task == HR_TASK_GENERATE;
+    const bool generates = may_generate && !options->prefers_declared;
     /* What is declared for embedding must not keep a model from generating, but an export carries it along. */
-    if (generates && !loader->metadata)
+    if (loader->status != HR_OK || (generates && !loader->metadata))
         return true;
-    const hr_task_kind own = read_declared(loader, has_head);
+    const hr_task_kind own = may_generate ? try_declared(loader) : read_declared(loader, has_head);
     pooling->task = generates ? HR_TASK_GENERATE : own;
     if (options->has_task && options->task != pooling->task)
         fail_task(loader, options->task, own);

@@ -93,7 +93,7 @@ static void set_mode(hr_pooling *pooling, settings s, const char *name)
         refuse(s, "the pooling", name);
 }
 
-static void read_pooling(hr_pooling *pooling, settings s)
+static void read_mode(hr_pooling *pooling, settings s)
 {
     static const char *const older[][2] = {{"pooling_mode_cls_token", "cls"},
                                            {"pooling_mode_mean_tokens", "mean"},
@@ -113,6 +113,13 @@ static void read_pooling(hr_pooling *pooling, settings s)
             set_mode(pooling, s, older[i][1]);
     if (pooling->mode == HR_POOL_UNSTATED)
         pooling->mode = HR_POOL_MEAN;
+}
+
+static void read_pooling(hr_pooling *pooling, settings s)
+{
+    pooling->mode = s.loader->options.pooling;
+    if (pooling->mode == HR_POOL_UNSTATED)
+        read_mode(pooling, s);
     pooling->skips_prompt = !flag(s, "include_prompt", true);
 }
 

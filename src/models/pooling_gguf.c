@@ -95,8 +95,6 @@ void hr_export_pooling(hr_loader *loader, bool has_classifier)
 {
     hr_pooling *pooling = &loader->shape->pooling;
     hr_gguf_metadata *out = loader->metadata;
-    if (pooling->dense_count > 0)
-        hr_loader_not_in_gguf(loader, "Dense module");
     hr_gguf_put_u32(out, hr_gguf_key(loader, "pooling_type").text, has_classifier ? RANK : pooling->mode);
     for (size_t i = 0; i < HR_COUNT(flags); i++)
         if (*flag_at(pooling, i) != flags[i].usual)

@@ -177,6 +177,41 @@ def test_an_embedder_with_a_head_still_generates(folders, tmp_path):
         assert error(model.logits(tokens), logits) < TOLERANCE
 
 
+@pytest.mark.parametrize("fault", ["weightedmean", "dense", "broken"])
+def test_a_pooling_that_we_lack_keeps_no_generator_from_being_described_or_converted(fault, tmp_path):
+    folder = embedders.write(tmp_path / "model", "gemma_mean")
+    if fault == "dense":
+        (folder / "2_Dense").mkdir()
+        hidden = describe(folder)["shape"]["hidden"]
+        (folder / "2_Dense/config.json").write_text(
+            json.dumps({"in_features": hidden, "out_features": 1, "bias": False})
+        )
+        tiny_models.write_safetensors(
+            folder / "2_Dense/model.safetensors", {"linear.weight": np.ones((1, hidden), np.float32)}, "F32"
+        )
+        (folder / "modules.json").write_text(json.dumps(modules("Pooling") + modules("Dense", path="2_Dense")[1:]))
+    else:
+        (folder / "1_Pooling/config.json").write_text('{"pooling_mode": "weightedmean"}' if fault != "broken" else "{")
+        with pytest.raises(HeadraceError, match="1_Pooling/config.json"):
+            Embedder(folder, task="embed")
+    assert describe(folder)["task"] == ("embed" if fault == "dense" else "generate")
+    path = quantize(folder, tmp_path / "model.gguf", "f32")
+    with pytest.raises(HeadraceError, match="declares no pooling"):
+        Embedder(path, task="embed")
+
+
+@pytest.mark.parametrize("options", [{}, {"quantize": "q8_0"}])
+def test_a_chosen_pooling_stands_in_for_one_that_we_lack_or_for_none(options, folders, tmp_path):
+    for name, pooling in [("bert_mean", "mean"), ("llama_last", "last")]:
+        folder = embedders.write(tmp_path / name, name)
+        if name == "bert_mean":
+            (folder / "1_Pooling/config.json").write_text('{"pooling_mode": "max"}')
+        else:
+            (folder / "modules.json").unlink()
+        with Embedder(folder, pooling=pooling, **options) as model, Embedder(folders[name], **options) as declared:
+            assert_same_bits(model.run(TEXTS[:3], normalize=True), declared.run(TEXTS[:3]))
+
+
 def test_an_end_token_that_only_the_config_asks_for_is_added(tmp_path):
     folder = embedders.write(tmp_path, "gemma_mean")
     (folder / "sentence_bert_config.json").unlink()
