@@ -49,7 +49,7 @@ static void write_vector(const results *r, const double *values, float *out)
         out[i] = (float)(values[i] / divisor);
 }
 
-static hr_status write_result(void *user, size_t index, double *mean)
+static hr_status write_result(void *user, size_t index, const double *mean)
 {
     const results *r = user;
     const hr_pooling *pooling = &r->model->pooling;

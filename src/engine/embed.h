@@ -25,8 +25,8 @@ typedef struct hr_embed_text {
 hr_status hr_embed_tokenize(const hr_model *model, const hr_embed_call *call, hr_tokens *tokens, hr_embed_text *texts,
                             hr_error *error);
 
-/* Takes the mean of a text's rows, of the plan's output width. It may change the values. */
-typedef hr_status hr_pooled_visitor(void *user, size_t index, double *mean);
+/* Takes the mean of a text's rows, of the plan's output width. */
+typedef hr_status hr_pooled_visitor(void *user, size_t index, const double *mean);
 /* Runs the texts, several to a step, and visits each in turn. */
 hr_status hr_embed_run(hr_model *model, const int32_t *tokens, const hr_embed_text *texts, size_t count,
                        hr_pooled_visitor *visit, void *user, hr_error *error);

@@ -28,7 +28,19 @@ static bool is_pooled(const hr_embed_text *text, size_t position)
     return position >= text->first_row && position < text->first_row + text->rows;
 }
 
-/* A decoder's text may be cut at the end of a step. An encoder's waits for the next, which can always hold it. */
+static hr_status prepare_run(batcher *b, size_t index, size_t done, size_t count, hr_run *run, hr_error *error)
+{
+    const hr_embed_text *text = &b->texts[index];
+    hr_kv_text *cache = &b->caches[index % b->most_runs];
+    if (done == 0)
+        HR_TRY(hr_kv_assign(&b->model->kv, cache, b->tokens + text->start, text->count, 0, error));
+    HR_TRY(hr_kv_prepare(&b->model->kv, cache, count, run, error));
+    run->second_type = text->second_type;
+    return HR_OK;
+}
+
+/* A decoder's text may be cut at the end of a step. An encoder's waits for the next, which can always hold it.
+ * So does one that finds no memory for its pages or its state, which the texts before it will then have freed. */
 static hr_status fill_step(batcher *b, hr_step *step, hr_error *error)
 {
     hr_model *model = b->model;
@@ -41,12 +53,13 @@ static hr_status fill_step(batcher *b, hr_step *step, hr_error *error)
         const size_t count = hr_min(text->count - done, model->batch - step->token_count);
         if (count == 0 || (model->pooling.is_bidirectional && count < text->count))
             break;
-        hr_kv_text *cache = &b->caches[i % b->most_runs];
-        hr_run *run = &b->runs[step->run_count++];
-        if (done == 0)
-            HR_TRY(hr_kv_assign(&model->kv, cache, b->tokens + text->start, text->count, 0, error));
-        HR_TRY(hr_kv_prepare(&model->kv, cache, count, run, error));
-        run->second_type = text->second_type;
+        hr_error failure;
+        const hr_status status = prepare_run(b, i, done, count, &b->runs[step->run_count], &failure);
+        if (status == HR_ERROR_MEMORY && step->run_count > 0)
+            break;
+        if (status != HR_OK)
+            return hr_fail(error, status, "%s", failure.message);
+        step->run_count++;
         for (size_t n = 0; n < count; n++)
             if (is_pooled(text, done + n))
                 b->outputs[step->output_count++] = (int32_t)(step->token_count + n);

@@ -123,15 +123,17 @@ static void write_output(fake_model *fake, const hr_step *step, size_t row, cons
 {
     float logits[FAKE_VOCABULARY];
     const uint64_t hash = hash_at(fake, run, position);
-    step->best[row] = fake_logits(hash, logits);
+    int32_t best = fake_logits(hash, logits);
     if (fake->script != NULL) {
-        step->best[row] = fake->script[position + 1];
-        logits[step->best[row]] = 100;
+        best = fake->script[position + 1];
+        logits[best] = 100;
     }
     if (hash == fake->poison) {
-        step->best[row] = HR_NO_INDEX;
+        best = HR_NO_INDEX;
         logits[7] = NAN;
     }
+    if (step->best != NULL)
+        step->best[row] = best;
     if (step->logits != NULL)
         memcpy(step->logits + row * FAKE_VOCABULARY, logits, sizeof logits);
 }

@@ -1,6 +1,7 @@
 /* What a model with recurrent state keeps, shares and reads again. */
 #include <string.h>
 
+#include "engine/embed.h"
 #include "engine/fixture.h"
 
 enum { OPENING = 5 }; /* tokens with which a template opens a reply; the last two start its thinking */
@@ -164,6 +165,35 @@ static void a_snapshot_makes_way_when_memory_runs_out(void **state)
     assert_int_equal(fixture_continue(f, 0, f->texts[0], 30), 0);
 }
 
+static hr_status keep_first_value(void *user, size_t index, const double *mean)
+{
+    ((double *)user)[index] = mean[0];
+    return HR_OK;
+}
+
+static void a_text_to_embed_waits_for_the_memory_of_those_before_it(void **state)
+{
+    hr_error error;
+    fixture *f = fixture_open(state, (fake_model){.has_state = true});
+    hr_model *model = f->fake.model;
+    model->plan.output_width = FAKE_VOCABULARY;
+    const hr_embed_text texts[] = {{0, 5, .first_row = 4, .rows = 1}, {5, 7, .first_row = 6, .rows = 1}};
+    double values[2];
+    f->fake.fault = FAULT_RESERVE;
+    assert_fails(hr_embed_run(model, f->texts[0], texts, 2, keep_first_value, values, &error), HR_ERROR_MEMORY,
+                 "KV cache");
+    assert_ok(hr_embed_run(model, f->texts[0], texts, 1, keep_first_value, values, &error));
+    f->fake.fault = FAULT_RESERVE;
+    assert_ok(hr_embed_run(model, f->texts[0], texts, 2, keep_first_value, values, &error));
+    assert_int_equal(f->fake.fault, FAULT_NONE);
+    assert_int_equal(hr_kv_bytes(&model->kv), 0);
+    for (size_t i = 0; i < 2; i++) {
+        float logits[FAKE_VOCABULARY];
+        fake_logits(fake_hash(f->texts[0] + texts[i].start, texts[i].count), logits);
+        assert_true(values[i] == logits[0]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -177,6 +207,7 @@ int main(void)
         fixture_test(each_reply_swaps_its_own_two_pages),
         fixture_test(a_failed_step_loses_nothing),
         fixture_test(a_snapshot_makes_way_when_memory_runs_out),
+        fixture_test(a_text_to_embed_waits_for_the_memory_of_those_before_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
