@@ -9,9 +9,11 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "base/json.h"
 #include "base/numbers.h"
 #include "choice.h"
 #include "download.h"
+#include "headrace.h"
 
 enum { MAX_NAME_PART = 96 };
 
@@ -105,6 +107,22 @@ static hr_status find_whole(hr_arena *arena, const hr_hub_repo *repo, const hr_h
     return status;
 }
 
+/* transformers leaves an embedder's snapshot without the files that declare its pooling, and records no listing. Its
+ * vectors would then be wrong with no error. */
+static bool may_lack_pooling(hr_arena *arena, const hr_hub_listing *listing, const char *path)
+{
+    const hr_hub_file *config = hr_hub_listing_find(listing, "config.json");
+    if (!config || config->blob_id || hr_hub_listing_find(listing, "modules.json") || !hr_is_folder(path))
+        return false;
+    char *json = NULL;
+    const hr_json *root = NULL;
+    const bool embeds = hr_describe(path, &json, NULL) == HR_OK &&
+                        hr_json_parse(arena, json, strlen(json), "the description", &root, NULL) == HR_OK &&
+                        hr_json_equals(hr_json_get(root, "task"), "embed");
+    hr_free(json);
+    return embeds;
+}
+
 static hr_status fetch_files(const hr_hub_remote *remote, const hr_hub_listing *listing, const hr_hub_choice *choice,
                              hr_error *error)
 {
@@ -176,8 +194,8 @@ hr_status hr_hub_resolve(hr_arena *arena, const char *model, hr_hub_need need, c
         return HR_OK;
     const char *cause = strerror(errno), *name = find_id(model);
     if (!name)
-        return hr_fail(error, HR_ERROR_IO, "%s: %s; give a GGUF file, a model's folder, or a hub name as owner/repo",
-                       model, cause);
+        return hr_fail(error, HR_ERROR_IO, "%s: %s; give a GGUF file, %s folder, or a hub name as owner/repo", model,
+                       cause, need == HR_HUB_ADAPTER ? "a PEFT" : "a model's");
 
     model_request request = {.need = need};
     hr_hub_listing listing = {0};
@@ -186,6 +204,8 @@ hr_status hr_hub_resolve(hr_arena *arena, const char *model, hr_hub_need need, c
     hr_status status = read_cached_listing(arena, &request.repo, &listing, error);
     if (status == HR_OK)
         status = find_whole(arena, &request.repo, &listing, request.tag, need, &cached, error);
+    if (cached.path && need == HR_HUB_WHOLE && may_lack_pooling(arena, &listing, cached.path))
+        cached.path = NULL;
     hr_hub_listing_free(&listing);
     *path = cached.path;
     if (status != HR_OK || cached.path)

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from support import tiny_models
+from support import embedders, tiny_models
 
 TEXT_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json"]
 QUANTS = ["m-BF16.gguf", "m-F16.gguf", "m-Q4_K_S.gguf", "m-UD-Q4_K_M.gguf", "m-Q4_K_M.gguf", "m.q8_0.gguf"]
@@ -141,3 +141,19 @@ def test_a_snapshot_with_no_listing_is_judged_by_its_files(hub, pull, listed, re
     if lacking:
         (snapshot / lacking).unlink()
     assert list(listed()) == ([] if lacking else ["acme/model"])
+
+
+@pytest.mark.parametrize("name", ["bert_cls_dense", "bert_pretrained"])
+def test_an_embedder_that_transformers_cached_gets_its_pooling(headrace, hub, pull, repo_folder, tmp_path, name):
+    """The second declares none, which one look at the hub settles."""
+    folder = embedders.write(tmp_path / "tiny", name)
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    hub.publish("acme/model", {path.relative_to(folder).as_posix(): path.read_bytes() for path in files})
+    snapshot = pull()
+    for path in [repo_folder / "trees", *snapshot.glob("?_*")]:
+        shutil.rmtree(path)
+    (snapshot / "modules.json").unlink(missing_ok=True)
+    call = ("a mill", "--device", "cpu", "-t", "1")
+    wanted = headrace("embed", folder, *call).stdout
+    assert headrace("embed", "acme/model", *call).stdout == wanted
+    assert headrace("embed", "acme/model", *call, env={"HF_HUB_OFFLINE": "1"}).stdout == wanted
