@@ -128,6 +128,9 @@ static hr_status place_operands(const hr_cli_command *command, const hr_cli_text
             return hr_fail(error, HR_ERROR_ARGUMENT, "%s is missing. For example: headrace %s %s", command->operands[i],
                            command->name, command->example);
     }
+    if (arguments->texts.count > 0 && used < operands->count) /* the results would not be in the order given */
+        return hr_fail(error, HR_ERROR_ARGUMENT, "'%s' has no -p before it: give -p for every text, or for none",
+                       operands->items[used]);
     while (command->takes_texts && used < operands->count)
         arguments->texts.items[arguments->texts.count++] = operands->items[used++];
     if (used == operands->count)

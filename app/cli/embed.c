@@ -64,7 +64,11 @@ static hr_status read_texts(job *j, hr_error *error)
     if (a->texts.count == 0) {
         HR_TRY(hr_cli_read_file(file, &j->input, error));
         hr_text_unify_newlines(&j->input);
-        separator = separator ? separator : tidy_lines(&j->input);
+        if (!separator)
+            separator = tidy_lines(&j->input);
+        else if (j->input.length < strlen(separator) ||
+                 strcmp(j->input.data + j->input.length - strlen(separator), separator) != 0)
+            hr_cli_drop_last_newlines(&j->input);
     }
     j->count = a->texts.count > 0 ? a->texts.count : split_input(j, separator);
     if (j->count == 0)

@@ -48,6 +48,13 @@ def test_a_file_has_a_text_on_each_line(headrace, embedder, tmp_path):
     assert np.array_equal(vectors(piped), rows[[0, 3]])
 
 
+def test_the_newline_that_ends_a_file_is_in_no_text(headrace, model):
+    call = ("embed", model, *ENGINE, "--pooling", "last")
+    rows = vectors(headrace(*call, "a", "b"))
+    for separator, content in [(",", b"a,b\n"), (",", b"a,b,\r\n"), ("\n--\n", b"a\n--\nb\n--\n")]:
+        assert np.array_equal(vectors(headrace(*call, "--separator", separator, stdin=content)), rows)
+
+
 def test_output_longer_than_its_buffer_is_whole(headrace, embedder):
     report = json.loads(headrace("embed", embedder, *ENGINE, "--json", stdin=b"a mill\n" * 200).stdout)
     assert np.array_equal(np.float32(report["embeddings"]), wanted(embedder)[0][[0] * 200])
@@ -86,6 +93,7 @@ def test_a_long_line_is_named_and_nothing_is_printed(headrace, embedder):
 def test_wrong_calls_say_what_to_do(headrace, embedder, reranker, model):
     for call, status, words in [
         (["rerank", reranker, "a"], 2, "-q TEXT"),
+        (["embed", embedder, "a", "-p", "b"], 2, "-p for every text"),
         (["embed", embedder, "a", "-f", "texts"], 2, "as arguments, or else"),
         (["embed", embedder, "a", "--prompt-name", "x"], 2, "it has query, document"),
         (["embed", embedder], 1, "standard input is empty"),
