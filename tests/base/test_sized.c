@@ -1,6 +1,7 @@
 /* Public structs can grow: a caller and a library of different releases understand each other. */
 #include "support/testing.h"
 
+#include <stddef.h>
 #include <string.h>
 
 #include "base/sized.h"
@@ -102,12 +103,55 @@ static void no_field_was_added_in_padding_and_no_padding_was_added(void **state)
 
 #endif
 
+/* A line here never changes. */
+static void published_fields_stay_where_they_are(void **state)
+{
+    (void)state;
+    if (SIZE_MAX != UINT64_MAX) {
+        print_message("the offsets are those of a 64-bit system\n");
+        skip();
+    }
+    const size_t places[][2] = {
+        {offsetof(hr_model_options, precision), 40},
+        {offsetof(hr_model_options, quantize), 48},
+        {offsetof(hr_model_options, loras), 56},
+        {offsetof(hr_model_options, lora_count), 64},
+        {offsetof(hr_model_options, task), 72},
+        {offsetof(hr_model_options, pooling), 80},
+        {offsetof(hr_model_info, has_chat_template), 56},
+        {offsetof(hr_model_info, task), 64},
+        {offsetof(hr_model_info, result_size), 72},
+        {offsetof(hr_embed_options, prompt_name), 8},
+        {offsetof(hr_embed_options, prefix), 16},
+        {offsetof(hr_embed_options, token_counts), 24},
+        {offsetof(hr_embed_options, truncate), 32},
+        {offsetof(hr_embed_options, normalize), 33},
+        {offsetof(hr_embed_options, parse_special), 34},
+        {offsetof(hr_piece, finish), 4},
+        {offsetof(hr_piece, text), 8},
+        {offsetof(hr_piece, length), 16},
+        {offsetof(hr_piece, logprob), 24},
+        {offsetof(hr_piece, seed), 32},
+        {offsetof(hr_piece, cached_tokens), 40},
+        {offsetof(hr_piece, is_reasoning), 48},
+        {offsetof(hr_lora, scale), 8},
+        {offsetof(hr_lora, use_scale), 12},
+        /* Callers give arrays of these, so they cannot grow. */
+        {sizeof(hr_lora), 16},
+        {sizeof(hr_logit_bias), 8},
+    };
+    for (size_t i = 0; i < sizeof places / sizeof *places; i++)
+        if (places[i][0] != places[i][1])
+            fail_msg("entry %zu has moved from byte %zu to %zu", i, places[i][1], places[i][0]);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(what_an_older_caller_lacks_is_zero),
         cmocka_unit_test(a_newer_caller_is_refused_only_for_a_field_that_it_sets),
         cmocka_unit_test(no_field_was_added_in_padding_and_no_padding_was_added),
+        cmocka_unit_test(published_fields_stay_where_they_are),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
