@@ -70,8 +70,8 @@ static hr_status write_result(void *user, size_t index, const double *mean)
         return HR_OK;
     return hr_fail(r->error, HR_ERROR_NUMERIC,
                    "%s: the model computed NaN or infinity for text %zu; its file may be damaged, or it may need the "
-                   "exact precision",
-                   r->model->source->path, index + 1);
+                   "exact precision%s",
+                   r->model->source->path, index + 1, hr_model_other_suspects(r->model));
 }
 
 static hr_status run_call(hr_model *model, const hr_embed_call *call, float *out, hr_error *error)

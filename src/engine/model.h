@@ -33,4 +33,10 @@ hr_status hr_model_load(hr_model *model, const hr_model_options *options, hr_err
 /* Fails unless the model was opened for this. */
 hr_status hr_model_check_task(const hr_model *model, hr_task_kind task, hr_error *error);
 
+/* What an error about NaN ends in. */
+static inline const char *hr_model_other_suspects(const hr_model *model)
+{
+    return model->adapter_count > 0 ? "; or else an adapter is damaged, or its scale is too large" : "";
+}
+
 #endif

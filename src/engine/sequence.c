@@ -203,8 +203,8 @@ static hr_status take_outputs(hr_sequence *sequence, size_t first, const int32_t
         if (best[row] == HR_NO_INDEX)
             return hr_fail(error, HR_ERROR_NUMERIC,
                            "%s: the logits at position %zu hold NaN or infinity; the weights may be damaged, so fetch "
-                           "them again, or try exact precision",
-                           model->source->path, first + row);
+                           "them again, or try exact precision%s",
+                           model->source->path, first + row, hr_model_other_suspects(model));
     if (sequence->logits == NULL)
         return add_token(sequence, best[0], logits, error);
     float *place = sequence->logits + (first - sequence->first_output) * model->plan.vocabulary;

@@ -145,6 +145,12 @@ def test_a_peft_adapter_that_cannot_be_applied_is_refused_by_name(tiny_model, tm
     assert_refused(tiny_model("llama3"), tmp_path / "peft", status, words)
 
 
+def test_nan_from_an_adapter_is_not_laid_on_the_model_alone(tiny_model, tmp_path):
+    write_peft(tmp_path / "a", tiny_model(), edit=lambda tensors: tensors[f"{UP}.lora_B.weight"].fill(np.nan))
+    with pytest.raises(HeadraceError, match="NaN.*an adapter is damaged"):
+        logits(tiny_model(), loras=[tmp_path / "a"])
+
+
 def test_an_adapter_is_found_by_any_of_its_files_and_is_not_taken_for_a_model(tiny_model, tmp_path):
     model, peft, beside = tiny_model("llama"), tmp_path / "peft", tmp_path / "beside a modèl"
     write_peft(peft, model)
