@@ -32,7 +32,7 @@ typedef struct hr_cli_biases {
 typedef struct hr_cli_arguments {
     hr_arena *arena; /* lasts as long as the command */
     const char *model, *output;
-    bool help, json;
+    bool help, json, raw, plain, truncate, normalize, ignore_end, ops;
 
     const char *device, *precision;
     hr_cli_count threads, context, batch;
@@ -41,16 +41,13 @@ typedef struct hr_cli_arguments {
 
     const char *prompt, *file, *request;
     const char *system, *chat_template, *think;
-    bool raw, plain, truncate, normalize;
 
     hr_cli_count max_tokens, top_k, seed;
     hr_cli_real temperature, top_p, min_p, repeat_penalty, presence_penalty, frequency_penalty;
     hr_cli_texts stops;
     hr_cli_biases biases;
-    bool ignore_end;
 
     hr_cli_count prefill, decode, depth, streams, repeats;
-    bool ops;
 
     hr_cli_texts texts;
     const char *task, *pooling, *query, *separator, *prompt_name, *prefix;

@@ -127,15 +127,15 @@ static void weights_must_match_their_shape(void **state)
     assert_change_refused(create_weight, sound, type = HR_Q4_K, "needs 432 bytes");
     sound.transposed = true;
     assert_change_refused(create_weight, sound, type = HR_Q8_0, "cannot be transposed");
-    sound.type = (hr_type)3;
-    assert_fails(create_weight(device, &sound, &error), HR_ERROR_UNSUPPORTED, "type is 3");
+    sound.type = (hr_type)4;
+    assert_fails(create_weight(device, &sound, &error), HR_ERROR_UNSUPPORTED, "type is 4");
 }
 
 static void a_row_is_padded_to_whole_blocks(void **state)
 {
     (void)state;
     assert_int_equal(hr_type_row_bytes(HR_Q4_K, 257), 288);
-    assert_int_equal(hr_type_row_bytes((hr_type)3, 32), 0);
+    assert_int_equal(hr_type_row_bytes((hr_type)4, 32), 0);
     uint8_t row[35];
     memset(row, 0xee, sizeof row);
     assert_ok(hr_type_encode(HR_Q8_0, (float[]){-127, 5}, 2, row, &error));
