@@ -133,10 +133,12 @@ class LlamaCpp(Engine):
         lengths = ",".join(map(str, [4] + [self.options.n] * self.options.repeats))
         count = self.options.streams
         arguments = ["-c", count * (self.options.n + 16), "-npp", 1, "-ntg", lengths, "-npl", count]
-        tests = json_lines(self.call("llama-batched-bench", model, *arguments, "--output-format", "jsonl").stdout)
-        if len(tests) < 2:
-            raise Failure(f"llama-batched-bench timed nothing for {model}")
-        yield "streams_tps", [test["speed_tg"] for test in tests[1:]]
+        for _ in range(3):  # it may exit before its logging thread has written the last line
+            tests = json_lines(self.call("llama-batched-bench", model, *arguments, "--output-format", "jsonl").stdout)
+            if len(tests) > self.options.repeats:
+                yield "streams_tps", [test["speed_tg"] for test in tests[1:]]
+                return
+        raise Failure(f"llama-batched-bench timed nothing for {model}")
 
     def generate(self, model: Path, prompt: str, tokens: int) -> Finished:
         # Its warm-up and its search for a memory fit would both delay its first token.
