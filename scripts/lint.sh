@@ -26,8 +26,10 @@ tidy_files() {
     fi
 }
 
+# The analyser's default of 225,000 nodes for each function takes three times as long, which CI cannot spare.
 tidy() {
     tidy_files | xargs -0 -n 1 -P "${JOBS:-$(nproc)}" "${CLANG_TIDY:-clang-tidy-14}" -p "$build" --quiet \
+        --extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=75000} \
         --extra-arg=-fno-caret-diagnostics # which also drops the count of warnings in system headers
 }
 
