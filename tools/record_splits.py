@@ -15,6 +15,7 @@ TEXTS = [
     "Вода ТЕЧЁТвниз 水は流れ。👍🏽\u3000\xa0x",
 ]
 ALIASES = {"llama3": "llama-bpe", "smaug-bpe": "llama-bpe", "pixtral": "tekken", "deepseek-r1-qwen": "qwen2"}
+ALIASES |= {"stablelm2": "qwen2"}  # its tokenization_arcade100k.py spells the same pattern
 
 
 def main() -> None:

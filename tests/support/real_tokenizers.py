@@ -62,17 +62,28 @@ RANKS = {
 }
 
 
-def as_tokenizer_json(ranks, pattern, ignore_merges, nfc=False):
-    """A vocabulary of tiktoken's kind as its makers publish it for transformers: every cut of a token is a merge."""
+def spelled(ranks):
+    """With each token in the byte-level alphabet."""
     visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
     alphabet = {byte: 256 + i for i, byte in enumerate(sorted(set(range(256)) - set(visible)))}
-    vocabulary = {token.decode("latin-1").translate(alphabet): rank for token, rank in ranks.items()}
+    return {token.decode("latin-1").translate(alphabet): rank for token, rank in ranks.items()}
+
+
+def every_cut(vocabulary):
+    """The merges of a vocabulary of tiktoken's kind."""
     merges = []
     for token in sorted(vocabulary, key=vocabulary.get):
         cuts = [
             (token[:i], token[i:]) for i in range(1, len(token)) if token[:i] in vocabulary and token[i:] in vocabulary
         ]
         merges += sorted(cuts, key=lambda cut: (vocabulary[cut[0]], vocabulary[cut[1]]))
+    return merges
+
+
+def as_tokenizer_json(ranks, pattern, ignore_merges, nfc=False):
+    """A vocabulary of tiktoken's kind as its makers publish it for transformers."""
+    vocabulary = spelled(ranks)
+    merges = every_cut(vocabulary)
     spell = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
     split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
     return {
