@@ -3,6 +3,8 @@ JOBS ?= $(shell nproc)
 VENV ?= .venv
 ORACLE_VENV ?= .venv-oracles
 export JOBS
+# The packages are installed uncompiled, so with no bytecode each process would compile PyTorch again.
+unexport PYTHONDONTWRITEBYTECODE
 # CMake reads this only when it makes a new build folder.
 export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
 

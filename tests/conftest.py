@@ -17,6 +17,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         gpu.require()
+    if item.get_closest_marker("slow") and "UBSAN_OPTIONS" in os.environ:
+        pytest.skip("it is too slow under the sanitizers")
     if item.get_closest_marker("alone") and "PYTEST_XDIST_WORKER" in os.environ:
         pytest.skip("it must run alone, as `make test-gpu` runs it")
 

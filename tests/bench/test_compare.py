@@ -69,6 +69,7 @@ def fake_peer(tmp_path):
     return ["--headrace", BUILD / "headrace", "--llama-cpp", tmp_path, "-p", 8, "-n", 4, "-t", 1, "--rounds", 1]
 
 
+@pytest.mark.slow
 def test_a_figure_that_fails_does_not_lose_the_others(fake_peer, tmp_path):
     extras = ["--streams", 2, "--sampled", "--repeats", 3]
     done = script("compare.py", "none:bf16", "tiny:bf16", *fake_peer, *extras, "-o", tmp_path / "a.json", status=1)
@@ -83,6 +84,7 @@ def test_a_figure_that_fails_does_not_lose_the_others(fake_peer, tmp_path):
     script("chart.py", tmp_path / "a.json", "-o", tmp_path / "a.svg")
 
 
+@pytest.mark.slow
 def test_decode_only_asks_for_no_prompt(fake_peer, tmp_path):
     test = '{"model_size": 9, "n_gen": 4, "n_depth": 0, "samples_ts": [30]}'
     (tmp_path / "llama-bench").write_text(f'#!/bin/sh\necho "$*" >>"$0.log"\necho \'{test}\'\n')

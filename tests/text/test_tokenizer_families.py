@@ -81,6 +81,7 @@ def test_any_byte_tokens_decode_as_python_decodes_their_bytes(tmp_path):
 @pytest.mark.parametrize(
     ("style", "character"), [("llama3", "a"), ("llama3", " "), ("tekken", "A"), ("gpt2", "7"), ("mistral", " ")]
 )
+@pytest.mark.slow
 def test_a_megabyte_of_one_character_round_trips(style, character, tmp_path):
     """In quadratic time this would never end."""
     text = "x" + character * MEGABYTE

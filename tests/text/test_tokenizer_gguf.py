@@ -64,6 +64,7 @@ def test_llama_cpp_tokenizes_an_export_as_its_source_does(style, tmp_path, llama
 
 
 @pytest.mark.parametrize("character", ["a", "7", " "])
+@pytest.mark.slow
 def test_scores_take_a_megabyte_of_one_character(character, tmp_path):
     """A GGUF file's SentencePiece has no merges and no words. In quadratic time this would never end."""
     text = "x" + character * (1 << 20)

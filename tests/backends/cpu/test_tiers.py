@@ -20,8 +20,14 @@ def choose(tier, monkeypatch):
     monkeypatch.setenv("HEADRACE_CPU", tier)
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 # The tiers share the code that hands out tasks, so the slow one runs once.
-@pytest.mark.parametrize(("tier", "threads"), [("scalar", 3), ("avx2", 1), ("avx2", 3), ("avx512", 1), ("avx512", 3)])
+@pytest.mark.parametrize(
+    ("tier", "threads"), [slow("scalar", 3), slow("avx2", 1), ("avx2", 3), slow("avx512", 1), ("avx512", 3)]
+)
 def test_a_tier_passes_the_whole_check(tier, threads, headrace, monkeypatch):
     choose(tier, monkeypatch)
     report = json.loads(headrace("check", "--device", "cpu", "--threads", threads, "--json").stdout)
