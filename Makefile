@@ -14,7 +14,7 @@ ctest = cd $(1) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 # Each process writes its own models and may load PyTorch, so more than a few gain nothing.
 pytest = $(1)/bin/python -m pytest -m "$(2)" --numprocesses $(JOBS) --maxprocesses 4 --dist worksteal $(PYTEST_FLAGS)
 
-.PHONY: all deps run test test-gpu test-oracles test-sanitize lint clean
+.PHONY: all deps run test test-gpu oracle-packages test-oracles test-sanitize lint clean
 .NOTPARALLEL:
 
 all:
@@ -42,9 +42,12 @@ test-sanitize:
 	$(call ctest,build-sanitize)
 	scripts/with_sanitizers.sh build-sanitize $(call pytest,$(VENV),not oracle)
 
+oracle-packages:
+	@scripts/make_venv.sh $(ORACLE_VENV) tests/requirements-oracles.txt tests/requirements-data.txt
+
 test-oracles:
 	@scripts/install_packages.sh build test oracles
-	@scripts/make_venv.sh $(ORACLE_VENV) tests/requirements-oracles.txt tests/requirements-data.txt
+	@$(MAKE) --no-print-directory oracle-packages
 	$(call build,build,-DHEADRACE_TESTS=ON)
 	scripts/with_llama_cpp.sh $(call pytest,$(ORACLE_VENV),oracle)
 
