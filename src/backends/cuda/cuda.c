@@ -189,7 +189,7 @@ static hr_status cuda_weight_create(hr_weight *weight, const hr_matrix *matrix, 
     hr_cuda_matrix *packed = malloc(sizeof *packed);
     if (packed == NULL)
         return hr_fail_memory(error);
-    hr_cuda_upload upload = {.source = matrix};
+    hr_cuda_upload upload = {.source = matrix, .launch_rows = matrix->rows};
     hr_cuda_memory memory = {0};
     const hr_status status = hr_cuda_upload_all(cuda, &upload, 1, &memory, error);
     if (status != HR_OK) {
