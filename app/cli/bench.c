@@ -1,10 +1,10 @@
 /* `headrace bench`: the speed of prefill and of decode, and decode's share of the speed of memory. */
 #include "base/json.h"
+#include "base/json_out.h"
 #include "base/numbers.h"
 #include "base/os.h"
 #include "cli/bench_ops.h"
 #include "cli/commands.h"
-#include "cli/json_out.h"
 #include "cli/model.h"
 #include "cli/output.h"
 
@@ -166,10 +166,10 @@ static hr_status open_streams(bench *b, hr_arena *arena, hr_error *error)
 
 static void write_samples(hr_bytes *out, const char *key, const double *rates, size_t count)
 {
-    hr_cli_json_key(out, key);
+    hr_json_put_key(out, key);
     hr_bytes_append_byte(out, '[');
     for (size_t i = 0; i < count; i++) {
-        hr_cli_json_item(out);
+        hr_json_put_item(out);
         hr_json_write_number(out, rates[i]);
     }
     hr_bytes_append_byte(out, ']');
@@ -179,20 +179,20 @@ static void write_json(hr_bytes *out, const bench *b, const speeds *result)
 {
     const hr_device *device = hr_model_device(b->model.model);
     hr_bytes_append_byte(out, '{');
-    hr_cli_json_number(out, "prefill_tps", result->prefill);
-    hr_cli_json_number(out, "decode_tps", result->decode);
+    hr_json_put_number(out, "prefill_tps", result->prefill);
+    hr_json_put_number(out, "decode_tps", result->decode);
     write_samples(out, "prefill_samples", b->prefill_rates, b->prefill > 0 ? b->repeats : 0);
     write_samples(out, "decode_samples", b->token_rates, b->decode > 0 ? b->repeats : 0);
-    hr_cli_json_number(out, "read_share", result->read_share);
-    hr_cli_json_number(out, "read_bytes_per_second", result->read_bytes);
-    hr_cli_json_count(out, "bytes_per_token", b->model.info.bytes_per_token);
-    hr_cli_json_count(out, "prefill", b->prefill);
-    hr_cli_json_count(out, "decode", b->decode);
-    hr_cli_json_count(out, "depth", b->depth);
-    hr_cli_json_count(out, "streams", b->stream_count);
-    hr_cli_json_count(out, "repeats", b->repeats);
-    hr_cli_json_text(out, "device", hr_device_name(device));
-    hr_cli_json_text(out, "description", hr_device_description(device));
+    hr_json_put_number(out, "read_share", result->read_share);
+    hr_json_put_number(out, "read_bytes_per_second", result->read_bytes);
+    hr_json_put_count(out, "bytes_per_token", b->model.info.bytes_per_token);
+    hr_json_put_count(out, "prefill", b->prefill);
+    hr_json_put_count(out, "decode", b->decode);
+    hr_json_put_count(out, "depth", b->depth);
+    hr_json_put_count(out, "streams", b->stream_count);
+    hr_json_put_count(out, "repeats", b->repeats);
+    hr_json_put_text(out, "device", hr_device_name(device));
+    hr_json_put_text(out, "description", hr_device_description(device));
     hr_bytes_append_text(out, "}\n");
 }
 

@@ -9,10 +9,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json_out.h"
 #include "base/numbers.h"
 #include "base/os.h"
 #include "cli/bench_work.h"
-#include "cli/json_out.h"
 #include "cli/output.h"
 
 static const hr_bench_shape shapes[] = {
@@ -157,20 +157,20 @@ static double flops_per_second(const result *r)
 
 static void write_json(hr_bytes *out, const result *r, double read_rate)
 {
-    hr_cli_json_item(out);
+    hr_json_put_item(out);
     hr_bytes_append_byte(out, '{');
-    hr_cli_json_text(out, "name", labels[r->shape.kind].name);
-    hr_cli_json_count(out, "tokens", r->shape.tokens);
+    hr_json_put_text(out, "name", labels[r->shape.kind].name);
+    hr_json_put_count(out, "tokens", r->shape.tokens);
     if (r->shape.rows > 0)
-        hr_cli_json_count(out, "rows", r->shape.rows);
-    hr_cli_json_count(out, "columns", r->shape.columns);
-    hr_cli_json_number(out, "seconds", r->seconds);
-    hr_cli_json_number(out, "bytes_per_second", r->bytes / r->seconds);
-    hr_cli_json_number(out, "read_share", r->bytes / r->seconds / read_rate);
-    hr_cli_json_number(out, "flops_per_second", flops_per_second(r));
-    hr_cli_json_text(out, "unfused", labels[r->shape.kind].unfused);
-    hr_cli_json_number(out, "unfused_seconds", r->unfused_seconds);
-    hr_cli_json_number(out, "gain", r->unfused_seconds / r->seconds);
+        hr_json_put_count(out, "rows", r->shape.rows);
+    hr_json_put_count(out, "columns", r->shape.columns);
+    hr_json_put_number(out, "seconds", r->seconds);
+    hr_json_put_number(out, "bytes_per_second", r->bytes / r->seconds);
+    hr_json_put_number(out, "read_share", r->bytes / r->seconds / read_rate);
+    hr_json_put_number(out, "flops_per_second", flops_per_second(r));
+    hr_json_put_text(out, "unfused", labels[r->shape.kind].unfused);
+    hr_json_put_number(out, "unfused_seconds", r->unfused_seconds);
+    hr_json_put_number(out, "gain", r->unfused_seconds / r->seconds);
     hr_bytes_append_byte(out, '}');
 }
 
@@ -196,9 +196,9 @@ static void write_heading(hr_bytes *out, const hr_device *device, double read_ra
 {
     if (json) {
         hr_bytes_append_byte(out, '{');
-        hr_cli_json_text(out, "device", hr_device_name(device));
-        hr_cli_json_text(out, "description", hr_device_description(device));
-        hr_cli_json_number(out, "read_bytes_per_second", read_rate);
+        hr_json_put_text(out, "device", hr_device_name(device));
+        hr_json_put_text(out, "description", hr_device_description(device));
+        hr_json_put_number(out, "read_bytes_per_second", read_rate);
         hr_bytes_append_text(out, ", \"operators\": [");
         return;
     }

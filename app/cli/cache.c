@@ -1,7 +1,7 @@
 /* `headrace pull` and `headrace list`: the models in the hub's cache. */
+#include "base/json_out.h"
 #include "base/numbers.h"
 #include "cli/commands.h"
-#include "cli/json_out.h"
 #include "cli/output.h"
 #include "hub/hub.h"
 #include "hub/progress.h"
@@ -19,11 +19,11 @@ static void list_as_json(hr_bytes *out, const hr_hub_model *models, size_t count
 {
     hr_bytes_append_text(out, "{\"models\": [");
     for (size_t i = 0; i < count; i++) {
-        hr_cli_json_item(out);
+        hr_json_put_item(out);
         hr_bytes_append_byte(out, '{');
-        hr_cli_json_text(out, "name", models[i].name);
-        hr_cli_json_text(out, "path", models[i].path);
-        hr_cli_json_count(out, "bytes", models[i].bytes);
+        hr_json_put_text(out, "name", models[i].name);
+        hr_json_put_text(out, "path", models[i].path);
+        hr_json_put_count(out, "bytes", models[i].bytes);
         hr_bytes_append_byte(out, '}');
     }
     hr_bytes_append_text(out, "]}\n");

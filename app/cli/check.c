@@ -1,6 +1,6 @@
 /* `headrace check`: a device's kernels against the reference. */
+#include "base/json_out.h"
 #include "cli/commands.h"
-#include "cli/json_out.h"
 #include "cli/model.h"
 #include "cli/output.h"
 
@@ -17,11 +17,11 @@ static void report_group(void *user, const char *name, size_t cases, const char 
     seen->failed_groups += failure != NULL;
     seen->cases += cases;
     if (seen->json) {
-        hr_cli_json_item(&seen->out);
+        hr_json_put_item(&seen->out);
         hr_bytes_append_byte(&seen->out, '{');
-        hr_cli_json_text(&seen->out, "name", name);
-        hr_cli_json_count(&seen->out, "cases", cases);
-        hr_cli_json_text(&seen->out, "failure", failure);
+        hr_json_put_text(&seen->out, "name", name);
+        hr_json_put_count(&seen->out, "cases", cases);
+        hr_json_put_text(&seen->out, "failure", failure);
         hr_bytes_append_byte(&seen->out, '}');
         return;
     }
@@ -36,8 +36,8 @@ static hr_status check_device(hr_device *device, bool json, hr_error *error)
     tally seen = {.json = json};
     if (json) {
         hr_bytes_append_byte(&seen.out, '{');
-        hr_cli_json_text(&seen.out, "device", hr_device_name(device));
-        hr_cli_json_text(&seen.out, "description", hr_device_description(device));
+        hr_json_put_text(&seen.out, "device", hr_device_name(device));
+        hr_json_put_text(&seen.out, "description", hr_device_description(device));
         hr_bytes_append_text(&seen.out, ", \"groups\": [");
     } else {
         printf("%s: %s\n", hr_device_name(device), hr_device_description(device));

@@ -1,6 +1,6 @@
 /* `headrace devices`: what this build can run on, on this machine. */
+#include "base/json_out.h"
 #include "cli/commands.h"
-#include "cli/json_out.h"
 #include "cli/output.h"
 
 #include <stdio.h>
@@ -16,10 +16,10 @@ static bool describe(hr_bytes *out, const char *name, bool optional, bool json)
         return false;
     const char *description = usable ? hr_device_description(device) : error.message;
     if (json) {
-        hr_cli_json_item(out);
+        hr_json_put_item(out);
         hr_bytes_append_byte(out, '{');
-        hr_cli_json_text(out, "name", name);
-        hr_cli_json_text(out, "description", description);
+        hr_json_put_text(out, "name", name);
+        hr_json_put_text(out, "description", description);
         hr_bytes_printf(out, ", \"usable\": %s}", usable ? "true" : "false");
     } else {
         hr_bytes_printf(out, "%-11s%s%s\n", name, usable ? "" : "not usable: ", description);

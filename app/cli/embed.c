@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/json_out.h"
 #include "base/utf8.h"
 #include "cli/commands.h"
 #include "cli/input.h"
-#include "cli/json_out.h"
 #include "cli/model.h"
 #include "cli/output.h"
 
@@ -122,7 +122,7 @@ static hr_status end_output(job *j, hr_error *error)
         for (size_t i = 0; i < j->count; i++)
             hr_bytes_printf(&j->out, "%s%zu", i ? ", " : "", j->token_counts[i]);
         hr_bytes_append_byte(&j->out, ']');
-        hr_cli_json_text(&j->out, "device", hr_device_name(hr_model_device(j->model.model)));
+        hr_json_put_text(&j->out, "device", hr_device_name(hr_model_device(j->model.model)));
     }
     hr_bytes_append_text(&j->out, j->arguments->json ? "}\n" : "");
     return hr_cli_write_result(&j->out, error);

@@ -2,13 +2,13 @@
  *
  * Windows overlap by half, and each scores the tokens that the one before it did not. So every token counts once,
  * and past the first window it has half a window or more before it. */
+#include "base/json_out.h"
 #include "base/numbers.h"
 #include "base/utf8.h"
 #include "cli/commands.h"
 #include "cli/eval_score.h"
 #include "cli/input.h"
 #include "cli/interrupt.h"
-#include "cli/json_out.h"
 #include "cli/model.h"
 #include "cli/output.h"
 #include "hub/progress.h"
@@ -221,8 +221,8 @@ static void write_figure(const evaluation *e, const figure *f, hr_bytes *out)
     const double value = f->exponential ? exp(mean) : mean;
     const double spread = hr_eval_error(&e->score, f->measure) * (f->exponential ? value : 1);
     if (e->arguments->json) {
-        hr_cli_json_number(out, f->key, value);
-        hr_cli_json_number(out, f->error_key, spread);
+        hr_json_put_number(out, f->key, value);
+        hr_json_put_number(out, f->error_key, spread);
     } else if (isnan(spread)) {
         hr_bytes_printf(out, "%-17s%.*f\n", f->label, f->decimals, value);
     } else {
@@ -237,9 +237,9 @@ static hr_status report(const evaluation *e, hr_error *error)
     for (size_t i = 0; i < (e->arguments->against ? HR_COUNT(figures) : 1); i++)
         write_figure(e, &figures[i], &out);
     if (e->arguments->json) {
-        hr_cli_json_count(&out, "tokens", e->score.tokens);
-        hr_cli_json_count(&out, "window", e->window);
-        hr_cli_json_text(&out, "device", hr_device_name(hr_model_device(e->readers[0].model.model)));
+        hr_json_put_count(&out, "tokens", e->score.tokens);
+        hr_json_put_count(&out, "window", e->window);
+        hr_json_put_text(&out, "device", hr_device_name(hr_model_device(e->readers[0].model.model)));
         hr_bytes_append_text(&out, "}\n");
     } else {
         hr_bytes_printf(&out, "%-17s%zu, in windows of %zu\n", "tokens", e->score.tokens, e->window);

@@ -1,8 +1,8 @@
 /* `headrace info`: the library's description of a model, for people or as it is. It lays out whatever members the
  * description has, so a new one needs nothing here. */
+#include "base/json_out.h"
 #include "base/numbers.h"
 #include "cli/commands.h"
-#include "cli/json_out.h"
 #include "cli/output.h"
 #include "hub/hub.h"
 #include "hub/progress.h"
@@ -33,7 +33,7 @@ static void append_value(hr_bytes *out, const hr_json_member *member)
     else if (value->kind == HR_JSON_INTEGER && strstr(member->key.string, "bytes"))
         hr_bytes_append_text(out, hr_hub_size((uint64_t)value->integer).text);
     else
-        hr_cli_json_value(out, value);
+        hr_json_put_value(out, value);
 }
 
 /* A weight type's share, on one line. Its name is spelled as in files. */

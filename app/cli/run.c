@@ -1,9 +1,9 @@
 /* `headrace run`: one prompt, one reply. */
+#include "base/json_out.h"
 #include "base/utf8.h"
 #include "cli/commands.h"
 #include "cli/input.h"
 #include "cli/interrupt.h"
-#include "cli/json_out.h"
 #include "cli/output.h"
 #include "cli/speaker.h"
 
@@ -65,25 +65,25 @@ static hr_status print_json(const hr_cli_speaker *speaker, const hr_prompt *prom
     hr_bytes_append_text(&out, "{\"text\": ");
     hr_json_write_string(&out, reply->text.data, reply->text.length);
     if (reply->reasoning.length > 0) {
-        hr_cli_json_key(&out, "reasoning");
+        hr_json_put_key(&out, "reasoning");
         hr_json_write_string(&out, reply->reasoning.data, reply->reasoning.length);
     }
-    hr_cli_json_tokens(&out, "prompt_tokens", prompt_tokens, prompt_count);
-    hr_cli_json_tokens(&out, "tokens", reply->tokens, reply->count);
-    hr_cli_json_key(&out, "logprobs");
+    hr_json_put_tokens(&out, "prompt_tokens", prompt_tokens, prompt_count);
+    hr_json_put_tokens(&out, "tokens", reply->tokens, reply->count);
+    hr_json_put_key(&out, "logprobs");
     hr_bytes_append_byte(&out, '[');
     for (size_t i = 0; i < reply->count; i++) {
-        hr_cli_json_item(&out);
+        hr_json_put_item(&out);
         hr_json_write_number(&out, reply->logprobs[i]);
     }
     hr_bytes_append_byte(&out, ']');
-    hr_cli_json_text(&out, "finish_reason", finish_reason(reply->finish));
-    hr_cli_json_text(&out, "device", hr_device_name(hr_model_device(speaker->model.model)));
+    hr_json_put_text(&out, "finish_reason", finish_reason(reply->finish));
+    hr_json_put_text(&out, "device", hr_device_name(hr_model_device(speaker->model.model)));
     /* A drawn seed that had no say would only make two equal runs look different. */
     if (speaker->arguments->seed.given || speaker->sampling.temperature > 0)
-        hr_cli_json_count(&out, "seed", speaker->sampling.seed);
+        hr_json_put_count(&out, "seed", speaker->sampling.seed);
     else
-        hr_cli_json_text(&out, "seed", NULL);
+        hr_json_put_text(&out, "seed", NULL);
     hr_bytes_append_text(&out, "}\n");
     return hr_cli_write_result(&out, error);
 }

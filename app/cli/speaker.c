@@ -1,9 +1,9 @@
 /* Setting a model up to reply: its sampling, its chat template, and the prompt for a conversation. */
 #include "cli/speaker.h"
 
+#include "base/json_out.h"
 #include "base/os.h"
 #include "cli/input.h"
-#include "cli/json_out.h"
 
 #include <string.h>
 
@@ -96,10 +96,10 @@ void hr_cli_speaker_close(hr_cli_speaker *speaker)
 
 static void write_message(hr_bytes *request, const char *role, const char *text, size_t length)
 {
-    hr_cli_json_item(request);
+    hr_json_put_item(request);
     hr_bytes_append_byte(request, '{');
-    hr_cli_json_text(request, "role", role);
-    hr_cli_json_key(request, "content");
+    hr_json_put_text(request, "role", role);
+    hr_json_put_key(request, "content");
     hr_json_write_string(request, text, length);
     hr_bytes_append_byte(request, '}');
 }

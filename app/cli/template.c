@@ -1,7 +1,7 @@
 /* `headrace template`: the prompt that a chat request becomes. */
+#include "base/json_out.h"
 #include "cli/commands.h"
 #include "cli/input.h"
-#include "cli/json_out.h"
 #include "cli/output.h"
 #include "cli/think.h"
 #include "hub/hub.h"
@@ -24,7 +24,7 @@ static hr_status apply_think(const hr_cli_arguments *arguments, const hr_templat
         return HR_OK;
     hr_bytes_truncate(request, 0);
     hr_bytes_append_byte(request, '{');
-    hr_cli_json_members(request, root, "chat_template_kwargs");
+    hr_json_put_members(request, root, "chat_template_kwargs");
     hr_cli_think_write(request, variables, hr_cli_think_for(chat, variables, arguments->think));
     hr_bytes_append_byte(request, '}');
     return hr_bytes_status(request, error);
@@ -67,7 +67,7 @@ static hr_status print_prompt(const hr_prompt *prompt, bool json, hr_error *erro
     hr_bytes out = {0};
     hr_bytes_append_text(&out, "{\"text\": ");
     hr_json_write_string(&out, text, length);
-    hr_cli_json_tokens(&out, "tokens", tokens, count);
+    hr_json_put_tokens(&out, "tokens", tokens, count);
     hr_bytes_append_text(&out, "}\n");
     return hr_cli_write_result(&out, error);
 }

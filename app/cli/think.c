@@ -1,8 +1,8 @@
 /* Templates name their switch differently, so each known one is tried on a short conversation. */
 #include "cli/think.h"
 
+#include "base/json_out.h"
 #include "base/numbers.h"
-#include "cli/json_out.h"
 #include "cli/output.h"
 
 #include <string.h>
@@ -20,10 +20,10 @@ void hr_cli_think_write(hr_bytes *request, const hr_json *variables, hr_cli_thin
 {
     if (!think.name)
         return;
-    hr_cli_json_key(request, "chat_template_kwargs");
+    hr_json_put_key(request, "chat_template_kwargs");
     hr_bytes_append_byte(request, '{');
-    hr_cli_json_members(request, variables, think.name);
-    hr_cli_json_key(request, think.name);
+    hr_json_put_members(request, variables, think.name);
+    hr_json_put_key(request, think.name);
     hr_bytes_printf(request, "%s}", think.value);
 }
 

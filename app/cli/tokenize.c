@@ -1,7 +1,7 @@
 /* `headrace tokenize`: the ids of a text. Line ends are kept, since they are tokens too. */
+#include "base/json_out.h"
 #include "cli/commands.h"
 #include "cli/input.h"
-#include "cli/json_out.h"
 #include "cli/output.h"
 #include "hub/hub.h"
 
@@ -14,7 +14,7 @@ static hr_status print_tokens(const hr_prompt *prompt, bool json, hr_error *erro
     hr_bytes out = {0};
     if (json) {
         hr_bytes_append_byte(&out, '{');
-        hr_cli_json_tokens(&out, "tokens", tokens, count);
+        hr_json_put_tokens(&out, "tokens", tokens, count);
         hr_bytes_append_byte(&out, '}');
     } else {
         for (size_t i = 0; i < count; i++)
