@@ -16,6 +16,7 @@ extern "C" {
 typedef struct hr_tokenizer hr_tokenizer;
 typedef struct hr_template hr_template; /* a chat template */
 typedef struct hr_prompt hr_prompt;     /* a text and its tokens */
+typedef struct hr_format hr_format;     /* the form of the replies to one request */
 typedef struct hr_model hr_model;
 typedef struct hr_sequence hr_sequence; /* one text that a model reads and continues */
 
@@ -31,6 +32,10 @@ HR_API size_t hr_tokenizer_size(const hr_tokenizer *tokenizer);
 /* The text of `tokens`, special ones included, as valid UTF-8. `length` may be NULL. Free with hr_free. */
 HR_API hr_status hr_tokenizer_decode(const hr_tokenizer *tokenizer, const int32_t *tokens, size_t count, char **text,
                                      size_t *length, hr_error *error);
+
+/* Likewise the bytes that one token stands for inside a text, which need not be whole characters. */
+HR_API hr_status hr_tokenizer_bytes(const hr_tokenizer *tokenizer, int32_t token, char **bytes, size_t *length,
+                                    hr_error *error);
 
 /* Opens a model's chat template, or a Jinja file. With `model_path` given too, a Jinja file sees that model's
  * special tokens (bos_token and so on); otherwise pass NULL. */
@@ -51,6 +56,14 @@ HR_API hr_status hr_prompt_from_request(const hr_tokenizer *tokenizer, const hr_
 HR_API void hr_prompt_destroy(hr_prompt *prompt);
 HR_API const char *hr_prompt_text(const hr_prompt *prompt, size_t *length);
 HR_API const int32_t *hr_prompt_tokens(const hr_prompt *prompt, size_t *count);
+
+/* Reads `tools`, `tool_choice`, `parallel_tool_calls` and `response_format` from a chat-completions body, all optional.
+ * A reply with a format is held to them, and comes split into reasoning, answer and calls, as `chat` writes those.
+ * With `chat` NULL it is all answer. The tokenizer outlives the format, and the format its replies. Any thread may make
+ * one; it then serves the sequences of one model at a time. */
+HR_API hr_status hr_format_from_request(const hr_tokenizer *tokenizer, const hr_template *chat, const char *json,
+                                        size_t length, hr_format **format, hr_error *error);
+HR_API void hr_format_destroy(hr_format *format);
 
 /* Models */
 
@@ -73,6 +86,9 @@ typedef struct hr_model_options {
     /* "generate", "embed" or "rerank". By default a model generates if it can, and otherwise does what it is for. */
     const char *task;
     const char *pooling; /* "mean", "cls" or "last": to embed with this, whatever the model declares; or NULL */
+    /* Most bytes in the KV cache; by default, what the device has left. Past it, sequences at rest give up their pages,
+     * and then the replies that started last wait, to be computed again to the same bits. */
+    uint64_t kv_limit;
 } hr_model_options;
 
 typedef struct hr_model_info {
@@ -86,6 +102,8 @@ typedef struct hr_model_info {
     bool has_chat_template;
     const char *task;   /* as in hr_model_options */
     size_t result_size; /* floats for each text: a vector's, 1 for a score, and 0 if it generates */
+    uint64_t kv_limit;
+    uint64_t pauses; /* how often a reply has had to give up its pages */
 } hr_model_info;
 
 /* `options` may be NULL. Close a model after its sequences. */
@@ -126,8 +144,10 @@ typedef struct hr_sampling {
     size_t stop_count;
     bool use_top_p;
     bool use_seed;
-    bool logprobs;   /* fill hr_piece.logprob */
-    bool ignore_end; /* go on past end-of-turn tokens */
+    bool logprobs;       /* fill hr_piece.logprob */
+    bool ignore_end;     /* go on past end-of-turn tokens */
+    size_t top_logprobs; /* with `logprobs`: how many of the likeliest tokens each piece lists */
+    hr_format *format;   /* or NULL */
 } hr_sampling;
 HR_API hr_status hr_model_sampling(const hr_model *model, hr_sampling *sampling, hr_error *error);
 
@@ -139,6 +159,25 @@ typedef enum hr_finish {
     HR_FINISH_CONTEXT = 4, /* the context is full */
 } hr_finish;
 
+typedef enum hr_part_kind {
+    HR_PART_ANSWER = 0,
+    HR_PART_REASONING = 1,
+    HR_PART_CALL = 2,      /* a call of a tool starts, and the text is the tool's whole name */
+    HR_PART_ARGUMENTS = 3, /* more of the JSON object that the last call takes */
+} hr_part_kind;
+
+typedef struct hr_part {
+    const struct hr_part *next; /* or NULL */
+    hr_part_kind kind;
+    const char *text; /* whole characters, at least one; ends in NUL */
+    size_t length;
+} hr_part;
+
+typedef struct hr_token_logprob {
+    int32_t token;
+    double logprob;
+} hr_token_logprob;
+
 /* One generated token. It belongs to its sequence, and lasts until the next call on that sequence. */
 typedef struct hr_piece {
     int32_t token;
@@ -149,6 +188,10 @@ typedef struct hr_piece {
     uint64_t seed;        /* the seed in use */
     size_t cached_tokens; /* prompt tokens that were reused, not computed */
     bool is_reasoning;    /* `text` is from a channel for reasoning (gpt-oss, Gemma 4), and is no part of the answer */
+    const hr_part *parts; /* all that the token lets out, in order, or NULL. Calls need a format */
+    const hr_token_logprob *top; /* the likeliest first; of equals, the lower id */
+    size_t top_count;
+    size_t stop; /* with HR_FINISH_STOP: which of the stop strings */
 } hr_piece;
 
 HR_API hr_status hr_sequence_open(hr_model *model, hr_sequence **sequence, hr_error *error);
@@ -184,13 +227,19 @@ typedef struct hr_embed_options {
     bool truncate;        /* cut a text that is longer than the context; otherwise that is HR_ERROR_LIMIT */
     bool normalize;       /* give unit vectors, or scores from 0 to 1, even if the model declares none */
     bool parse_special;   /* the spelling of a control token, such as [SEP], becomes that token */
+    /* Called before each step, on the caller's thread; may be NULL. Return false to cancel. */
+    bool (*progress)(void *user, size_t texts_done);
+    void *user;
 } hr_embed_options;
 
 /* Writes `vectors` as [count, result_size]. With `lengths` NULL the texts end in NUL. `options` may be NULL. The texts
  * share steps, and a text's result has the same bits among any others. All are checked before any is run. */
 HR_API hr_status hr_embed(hr_model *model, const char *const *texts, const size_t *lengths, size_t count,
                           const hr_embed_options *options, float *vectors, hr_error *error);
-/* Likewise, but writes one score for each text: the higher, the better it answers the query. */
+/* Likewise for texts that are tokens already. They get no prompt, and nothing that the tokenizer adds. */
+HR_API hr_status hr_embed_tokens(hr_model *model, const int32_t *const *texts, const size_t *lengths, size_t count,
+                                 const hr_embed_options *options, float *vectors, hr_error *error);
+/* Like hr_embed, but writes one score for each text: the higher, the better it answers the query. */
 HR_API hr_status hr_rerank(hr_model *model, const char *query, size_t query_length, const char *const *texts,
                            const size_t *lengths, size_t count, const hr_embed_options *options, float *scores,
                            hr_error *error);

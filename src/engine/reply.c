@@ -86,15 +86,15 @@ hr_status hr_reply_add(hr_reply *reply, const hr_tokenizer *tokenizer, hr_piece 
     const size_t seen = held->length;
     const hr_reply_part part = hr_channels_read(&reply->channels, tokenizer, piece->token);
     /* A marker gives no text of its own, and lets out what was held of the part before it. */
-    piece->is_reasoning = (part == HR_PART_FRAME ? reply->part : part) == HR_PART_REASONING;
+    piece->is_reasoning = (part == HR_CHANNEL_FRAME ? reply->part : part) == HR_CHANNEL_REASONING;
     reply->part = part;
     if (!reply->sampling.ignore_end && hr_tokenizer_is_end(tokenizer, piece->token))
         piece->finish = HR_FINISH_END;
     else if (is_stop_token(reply, tokenizer, piece->token))
         piece->finish = HR_FINISH_STOP;
-    else if (part != HR_PART_FRAME)
+    else if (part != HR_CHANNEL_FRAME)
         hr_decoder_push(&reply->decoder, tokenizer, piece->token, held);
-    const bool ends_part = piece->finish != HR_RUNNING || part == HR_PART_FRAME;
+    const bool ends_part = piece->finish != HR_RUNNING || part == HR_CHANNEL_FRAME;
     if (ends_part)
         hr_decoder_finish(&reply->decoder, held);
     HR_TRY(hr_bytes_status(held, error));

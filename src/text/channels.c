@@ -44,24 +44,24 @@ hr_reply_part hr_channels_read(hr_channels *channels, const hr_tokenizer *tokeni
     const bool is_known = hr_vocabulary_has(vocabulary, token);
     const hr_span spelling = is_known ? hr_vocabulary_spelling(vocabulary, token) : hr_span_of("");
     if (tokenizer->has_channels && hr_tokenizer_is_control(tokenizer, token) && read_marker(channels, spelling))
-        return HR_PART_FRAME;
+        return HR_CHANNEL_FRAME;
     switch (channels->place) {
     case HR_IN_ROLE:
         if (goes_on(ROLE_AND_RECIPIENT, spelling, &channels->matched))
-            return HR_PART_FRAME;
+            return HR_CHANNEL_FRAME;
         /* A model that leaves the header out is still heard. */
         channels->place = HR_IN_ANSWER;
-        return HR_PART_ANSWER;
+        return HR_CHANNEL_ANSWER;
     case HR_IN_NAME:
         channels->differs = channels->differs || !goes_on(REASONING_NAME, spelling, &channels->matched);
-        return HR_PART_FRAME;
+        return HR_CHANNEL_FRAME;
     case HR_IN_FIRST_LINE:
         if (memchr(spelling.text, '\n', spelling.length) != NULL)
             channels->place = HR_IN_REASONING;
-        return HR_PART_FRAME;
+        return HR_CHANNEL_FRAME;
     case HR_IN_REASONING:
-        return HR_PART_REASONING;
+        return HR_CHANNEL_REASONING;
     default:
-        return HR_PART_ANSWER;
+        return HR_CHANNEL_ANSWER;
     }
 }

@@ -11,9 +11,9 @@
 #include "text/tokenizer.h"
 
 typedef enum hr_reply_part {
-    HR_PART_ANSWER,
-    HR_PART_REASONING,
-    HR_PART_FRAME, /* markers, roles and names of channels, which lie between any two other parts */
+    HR_CHANNEL_ANSWER,
+    HR_CHANNEL_REASONING,
+    HR_CHANNEL_FRAME, /* markers, roles and names of channels, which lie between any two other parts */
 } hr_reply_part;
 
 /* A zeroed struct is at the start of a text. */
