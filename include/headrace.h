@@ -14,9 +14,9 @@ extern "C" {
 #endif
 
 typedef struct hr_tokenizer hr_tokenizer;
-typedef struct hr_template hr_template; /* a chat template */
-typedef struct hr_prompt hr_prompt;     /* a text and its tokens */
-typedef struct hr_format hr_format;     /* the form of the replies to one request */
+typedef struct hr_template hr_template;     /* a chat template */
+typedef struct hr_prompt hr_prompt;         /* a text and its tokens */
+typedef struct hr_reply_form hr_reply_form; /* the form of the replies to one request */
 typedef struct hr_model hr_model;
 typedef struct hr_sequence hr_sequence; /* one text that a model reads and continues */
 
@@ -58,12 +58,12 @@ HR_API const char *hr_prompt_text(const hr_prompt *prompt, size_t *length);
 HR_API const int32_t *hr_prompt_tokens(const hr_prompt *prompt, size_t *count);
 
 /* Reads `tools`, `tool_choice`, `parallel_tool_calls` and `response_format` from a chat-completions body, all optional.
- * A reply with a format is held to them, and comes split into reasoning, answer and calls, as `chat` writes those.
- * With `chat` NULL it is all answer. The tokenizer outlives the format, and the format its replies. Any thread may make
+ * A reply with a form is held to them, and comes split into reasoning, answer and calls, as `chat` writes those.
+ * With `chat` NULL it is all answer. The tokenizer outlives the form, and the form its replies. Any thread may make
  * one; it then serves the sequences of one model at a time. */
-HR_API hr_status hr_format_from_request(const hr_tokenizer *tokenizer, const hr_template *chat, const char *json,
-                                        size_t length, hr_format **format, hr_error *error);
-HR_API void hr_format_destroy(hr_format *format);
+HR_API hr_status hr_reply_form_from_request(const hr_tokenizer *tokenizer, const hr_template *chat, const char *json,
+                                            size_t length, hr_reply_form **form, hr_error *error);
+HR_API void hr_reply_form_destroy(hr_reply_form *form);
 
 /* Models */
 
@@ -147,7 +147,7 @@ typedef struct hr_sampling {
     bool logprobs;       /* fill hr_piece.logprob */
     bool ignore_end;     /* go on past end-of-turn tokens */
     size_t top_logprobs; /* with `logprobs`: how many of the likeliest tokens each piece lists */
-    hr_format *format;   /* or NULL */
+    hr_reply_form *form; /* or NULL */
 } hr_sampling;
 HR_API hr_status hr_model_sampling(const hr_model *model, hr_sampling *sampling, hr_error *error);
 
@@ -188,7 +188,7 @@ typedef struct hr_piece {
     uint64_t seed;        /* the seed in use */
     size_t cached_tokens; /* prompt tokens that were reused, not computed */
     bool is_reasoning;    /* `text` is from a channel for reasoning (gpt-oss, Gemma 4), and is no part of the answer */
-    const hr_part *parts; /* all that the token lets out, in order, or NULL. Calls need a format */
+    const hr_part *parts; /* all that the token lets out, in order, or NULL. Calls need a form */
     const hr_token_logprob *top; /* the likeliest first; of equals, the lower id */
     size_t top_count;
     size_t stop; /* with HR_FINISH_STOP: which of the stop strings */

@@ -32,7 +32,7 @@ void hr_job_destroy(hr_job *job)
         free(choice->blocks);
         hr_bytes_free(&choice->notes);
     }
-    hr_format_destroy(job->format);
+    hr_reply_form_destroy(job->form);
     hr_bytes_free(&job->input);
     hr_bytes_free(&job->out);
     hr_arena_free(&job->arena);

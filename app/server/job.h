@@ -29,7 +29,7 @@ typedef struct hr_block {
 
 /* One reply to one prompt. */
 typedef struct hr_choice {
-    /* Set by `read`. Choices may share a prompt, and all share the job's format. */
+    /* Set by `read`. Choices may share a prompt, and all share the job's form. */
     const int32_t *prompt;
     size_t prompt_count;
     hr_sampling sampling;
@@ -91,7 +91,7 @@ struct hr_job {
     bool is_stream;
     hr_choice *choices;
     size_t choice_count;
-    hr_format *format; /* or NULL; the job destroys it */
+    hr_reply_form *form; /* or NULL; the job destroys it */
     hr_batch batch;
 
     hr_fault fault;
