@@ -50,7 +50,12 @@ HR_API hr_status hr_prompt_from_text(const hr_tokenizer *tokenizer, const char *
                                      hr_prompt **prompt, hr_error *error);
 /* Renders a chat-completions body: `messages`, and optionally `tools`, `add_generation_prompt` (default true) and
  * `chat_template_kwargs`. A control token spelled in a message stays text. With `tokenizer` NULL the prompt has
- * its text and no tokens. */
+ * its text and no tokens.
+ *
+ * A server adds `"adapt": true` as the last member of each body, for this function and for hr_reply_form_from_request.
+ * What the API promises and the template lacks is then made up for: `tools` that it cannot show are described in the
+ * system message, `developer` becomes `system`, `reasoning_effort` sets its switch, and ids of calls take the shape
+ * that it demands. And nothing in `chat_template_kwargs` can spell a control token. */
 HR_API hr_status hr_prompt_from_request(const hr_tokenizer *tokenizer, const hr_template *chat, const char *json,
                                         size_t length, hr_prompt **prompt, hr_error *error);
 HR_API void hr_prompt_destroy(hr_prompt *prompt);

@@ -1,4 +1,4 @@
-/* The public face of the text layer: tokenizers, chat templates and prompts. */
+/* The public face of the text layer: tokenizers, chat templates, prompts and the forms of replies. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,6 +7,7 @@
 #include "base/utf8.h"
 #include "headrace.h"
 #include "text/chat.h"
+#include "text/reply/form.h"
 #include "text/tokenizer.h"
 
 struct hr_prompt {
@@ -157,19 +158,26 @@ hr_status hr_prompt_from_text(const hr_tokenizer *tokenizer, const char *text, s
     return make_prompt(tokenizer, &copy, &options, prompt, error);
 }
 
-static hr_status render_request(const hr_template *chat, const char *json, size_t length, hr_rendered *rendered,
-                                hr_error *error)
+static hr_status parse_request(hr_arena *arena, const char *json, size_t length, const hr_json **request,
+                               hr_error *error)
 {
     hr_bytes text = {0};
-    hr_arena arena = {0};
-    const hr_json *request = NULL;
     hr_bytes_append(&text, json, length);
     hr_status status = hr_bytes_status(&text, error);
     if (status == HR_OK)
         status = hr_text_decode(&text, "the request", error);
     if (status == HR_OK)
-        status = hr_json_parse(&arena, text.data, text.length, "the request", &request, error);
+        status = hr_json_parse(arena, text.data, text.length, "the request", request, error);
     hr_bytes_free(&text);
+    return status;
+}
+
+static hr_status render_request(const hr_template *chat, const char *json, size_t length, hr_rendered *rendered,
+                                hr_error *error)
+{
+    hr_arena arena = {0};
+    const hr_json *request = NULL;
+    hr_status status = parse_request(&arena, json, length, &request, error);
     if (status == HR_OK)
         status = hr_template_render(chat, request, rendered, error);
     hr_arena_free(&arena);
@@ -215,4 +223,24 @@ const int32_t *hr_prompt_tokens(const hr_prompt *prompt, size_t *count)
     if (count != NULL)
         *count = prompt == NULL ? 0 : prompt->tokens.count;
     return prompt == NULL ? NULL : prompt->tokens.ids;
+}
+
+hr_status hr_reply_form_from_request(const hr_tokenizer *tokenizer, const hr_template *chat, const char *json,
+                                     size_t length, hr_reply_form **form, hr_error *error)
+{
+    if (tokenizer == NULL || json == NULL || form == NULL)
+        return fail_null(error);
+    *form = NULL;
+    hr_arena arena = {0};
+    const hr_json *request = NULL;
+    hr_status status = parse_request(&arena, json, length, &request, error);
+    if (status == HR_OK)
+        status = hr_form_create(tokenizer, chat, request, form, error);
+    hr_arena_free(&arena);
+    return status;
+}
+
+void hr_reply_form_destroy(hr_reply_form *form)
+{
+    hr_form_free(form);
 }

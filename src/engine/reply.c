@@ -10,6 +10,7 @@
 typedef struct hr_queued_piece {
     struct hr_queued_piece *next;
     hr_piece piece;
+    hr_part part;
     char text[];
 } hr_queued_piece;
 
@@ -47,6 +48,20 @@ void hr_reply_free(hr_reply *reply)
     *reply = (hr_reply){0};
 }
 
+bool hr_reply_is_bound(const hr_reply *reply)
+{
+    (void)reply;
+    return false;
+}
+
+hr_status hr_reply_mask(hr_reply *reply, const uint32_t **mask, hr_error *error)
+{
+    (void)reply;
+    (void)error;
+    *mask = NULL;
+    return HR_OK;
+}
+
 /* A control token gives no text, but a caller who names its spelling as a stop string means that token. */
 static bool is_stop_token(hr_reply *reply, const hr_tokenizer *tokenizer, int32_t token)
 {
@@ -75,6 +90,9 @@ static hr_status enqueue(hr_reply *reply, const hr_piece *piece, size_t length, 
     queued->piece.text = queued->text;
     queued->piece.length = length;
     queued->piece.seed = reply->sampling.seed;
+    queued->piece.stop = reply->stops.found;
+    queued->part = (hr_part){NULL, piece->is_reasoning ? HR_PART_REASONING : HR_PART_ANSWER, queued->text, length};
+    queued->piece.parts = length > 0 ? &queued->part : NULL;
     *(reply->first == NULL ? &reply->first : &reply->last->next) = queued;
     reply->last = queued;
     return HR_OK;

@@ -24,6 +24,12 @@ hr_status hr_reply_begin(hr_reply *reply, const hr_sampling *sampling, const hr_
                          const int32_t *prompt, size_t count, hr_error *error);
 void hr_reply_free(hr_reply *reply);
 
+/* Whether the next token has a mask. It holds until the next hr_reply_add, and may change with any token. */
+bool hr_reply_is_bound(const hr_reply *reply);
+/* Token t may come next if bit t % 32 of word t / 32 is set. The words cover the tokenizer's tokens, and no id past
+ * those may come. `*mask` is NULL if the reply is not bound, and otherwise lasts until the next call on the reply. */
+hr_status hr_reply_mask(hr_reply *reply, const uint32_t **mask, hr_error *error);
+
 /* Queues a copy of `piece` with its text. Its `finish` comes in as the limit that the token reaches, if any, and
  * goes out changed if the token itself ends the reply. */
 hr_status hr_reply_add(hr_reply *reply, const hr_tokenizer *tokenizer, hr_piece *piece, hr_error *error);

@@ -51,8 +51,10 @@ bool hr_stops_scan(hr_stops *stops, const char *text, size_t seen, size_t length
         for (size_t i = 0; i < stops->count; i++) {
             hr_stop *stop = &stops->items[i];
             stop->matched = extend(stop, stop->matched, text[at]);
-            if (stop->matched == stop->length)
-                found = hr_max(found, stop->length);
+            if (stop->matched == stop->length && stop->length > found) {
+                found = stop->length;
+                stops->found = i;
+            }
         }
         if (found > 0) {
             *safe = at + 1 - found;
@@ -71,10 +73,13 @@ void hr_stops_restart(hr_stops *stops)
         stops->items[i].matched = 0;
 }
 
-bool hr_stops_contain(const hr_stops *stops, const char *text, size_t length)
+bool hr_stops_contain(hr_stops *stops, const char *text, size_t length)
 {
-    for (size_t i = 0; i < stops->count; i++)
-        if (stops->items[i].length == length && memcmp(stops->items[i].text, text, length) == 0)
+    for (size_t i = 0; i < stops->count; i++) {
+        if (stops->items[i].length == length && memcmp(stops->items[i].text, text, length) == 0) {
+            stops->found = i;
             return true;
+        }
+    }
     return false;
 }

@@ -14,6 +14,7 @@ typedef struct hr_stop {
 typedef struct hr_stops {
     hr_stop *items;
     size_t count;
+    size_t found; /* which string ended the text, once one has */
 } hr_stops;
 
 /* Checks the strings, and copies them into `arena`. */
@@ -28,6 +29,6 @@ bool hr_stops_scan(hr_stops *stops, const char *text, size_t seen, size_t length
 /* Starts a new text, so that no string spans the break. */
 void hr_stops_restart(hr_stops *stops);
 /* Whether one of the strings is exactly `text`. */
-bool hr_stops_contain(const hr_stops *stops, const char *text, size_t length);
+bool hr_stops_contain(hr_stops *stops, const char *text, size_t length);
 
 #endif
