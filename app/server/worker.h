@@ -1,6 +1,7 @@
 /* The threads behind the event loop: readers that turn bodies into work, and the engine that does it.
  *
- * Every function here is for the loop's thread. */
+ * Every function here is for the loop's thread. A reader may be writing to a submitted job, so until it has come from
+ * hr_worker_news the loop uses only its `owner`, `route`, `is_open` and times. */
 #ifndef HR_APP_SERVER_WORKER_H
 #define HR_APP_SERVER_WORKER_H
 
@@ -9,9 +10,10 @@
 typedef struct hr_worker hr_worker;
 
 typedef struct hr_worker_options {
-    size_t parallel;     /* most replies in progress */
-    size_t queue;        /* most jobs that wait beyond those */
-    uint64_t keep_bytes; /* finished replies stay for reuse while the KV cache holds no more than this */
+    size_t parallel; /* most replies in progress */
+    size_t queue;    /* most jobs that wait beyond those */
+    uint64_t
+        keep_bytes; /* of the KV cache, for finished replies that stay for reuse. Unless it is 0, the latest does */
     /* Called on any thread when hr_worker_news has something. */
     void (*wake)(void *user);
     void *user;
