@@ -70,6 +70,27 @@ hr_status hr_tokenizer_decode(const hr_tokenizer *tokenizer, const int32_t *toke
     return HR_OK;
 }
 
+hr_status hr_tokenizer_bytes(const hr_tokenizer *tokenizer, int32_t token, char **bytes, size_t *length,
+                             hr_error *error)
+{
+    if (tokenizer == NULL || bytes == NULL)
+        return fail_null(error);
+    *bytes = NULL;
+    if (token < 0)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "the token is %d, but no token is negative", (int)token);
+    hr_bytes out = {0};
+    hr_bytes_append_text(&out, "");
+    hr_decoder_push(&(hr_decoder){.show_control = true, .gives_bytes = true}, tokenizer, token, &out);
+    if (out.failed) {
+        hr_bytes_free(&out);
+        return hr_fail_memory(error);
+    }
+    *bytes = out.data;
+    if (length != NULL)
+        *length = out.length;
+    return HR_OK;
+}
+
 static bool has_model_extension(const char *path)
 {
     static const char *const extensions[] = {".gguf",  ".ggml", ".safetensors", ".json",

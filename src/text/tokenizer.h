@@ -44,10 +44,11 @@ bool hr_tokenizer_is_end(const hr_tokenizer *tokenizer, int32_t token);
 /* Whether a message of a chat ends here. In harmony that takes in more than the ends of replies. */
 bool hr_tokenizer_ends_message(const hr_tokenizer *tokenizer, int32_t token);
 
-/* Streaming decode. Set the two options and zero the rest. */
+/* Streaming decode. Set the options and zero the rest. */
 typedef struct hr_decoder {
     bool at_start;     /* the next token opens a text, so a space that the tokenizer put there is dropped */
     bool show_control; /* control tokens give their spelling, not nothing */
+    bool gives_bytes;  /* bytes go out as they are, whole characters or not */
     char pending[4];   /* the start of a character */
     size_t pending_length;
 } hr_decoder;

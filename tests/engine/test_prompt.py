@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import texts
+from support import texts, tiny_tokenizers
 from support.library import HeadraceError, Template, Tokenizer, create, take_prompt
 from tokenizers import AddedToken, normalizers
 
@@ -92,3 +92,17 @@ def test_a_real_chat_has_the_tokens_of_transformers(real_model):
         request(*contents)["messages"], add_generation_prompt=True, return_dict=False
     )
     assert chat_tokens(folder, *contents) == wanted
+
+
+@pytest.mark.parametrize("kind", [tiny_tokenizers.byte_level, tiny_tokenizers.sentencepiece])
+def test_the_bytes_of_tokens_join_into_their_text(tmp_path, kind):
+    tiny_tokenizers.write(tmp_path, kind)
+    text = "naïve 水車 of the\0mill"
+    with Tokenizer(tmp_path) as tokenizer:
+        pieces = [tokenizer.token_bytes(token) for token in tokenizer.encode(text, flags=0)]
+        assert b"".join(pieces).decode().removeprefix(" ") == text
+        assert b"\xe6" in pieces
+        assert tokenizer.token_bytes(1).decode() == tokenizer.decode([1]) != ""
+        assert tokenizer.token_bytes(10**6) == b""
+        with pytest.raises(HeadraceError, match="negative"):
+            tokenizer.token_bytes(-1)

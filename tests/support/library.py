@@ -31,6 +31,7 @@ from support import BUILD
 STATUSES = ["ok", "argument", "io", "format", "unsupported", "memory", "limit", "device", "numeric", "cancelled"]
 PRECISIONS = {"fast": 0, "exact": 1}
 ADD_SPECIAL, PARSE_SPECIAL = 1, 2
+PART_KINDS = ["answer", "reasoning", "call", "arguments"]
 
 
 class HeadraceError(Exception):
@@ -69,6 +70,7 @@ class ModelOptions(Sized):
         ("loras", POINTER(Lora)),
         ("lora_count", c_size_t),
         *fields(c_char_p, "task pooling"),
+        ("kv_limit", c_uint64),
     ]
 
 
@@ -79,6 +81,7 @@ class ModelInfo(Sized):
         ("has_chat_template", c_bool),
         ("task", c_char_p),
         ("result_size", c_size_t),
+        *fields(c_uint64, "kv_limit pauses"),
     ]
 
 
@@ -94,7 +97,20 @@ class Sampling(Sized):
         ("stops", POINTER(c_char_p)),
         ("stop_count", c_size_t),
         *fields(c_bool, "use_top_p use_seed logprobs ignore_end"),
+        ("top_logprobs", c_size_t),
+        ("form", c_void_p),
     ]
+
+
+class Part(Structure):
+    """`kind` is a place in PART_KINDS."""
+
+
+Part._fields_ = [("next", POINTER(Part)), ("kind", c_int), ("text", c_void_p), ("length", c_size_t)]
+
+
+class TokenLogprob(Structure):
+    _fields_ = [("token", c_int32), ("logprob", c_double)]
 
 
 class Piece(Structure):
@@ -107,6 +123,9 @@ class Piece(Structure):
         ("seed", c_uint64),
         ("cached_tokens", c_size_t),
         ("is_reasoning", c_bool),
+        ("parts", POINTER(Part)),
+        ("top", POINTER(TokenLogprob)),
+        *fields(c_size_t, "top_count stop"),
     ]
 
 
@@ -120,7 +139,7 @@ def library():
     if b"__asan_init" in path.read_bytes() and not hasattr(ctypes.CDLL(None), "__asan_init"):
         pytest.skip("Python cannot load a library built with ASan unless ASan is preloaded")
     loaded = ctypes.CDLL(str(path))
-    loaded.hr_prompt_text.restype = c_void_p
+    loaded.hr_prompt_text.restype = loaded.hr_model_tokenizer.restype = c_void_p
     loaded.hr_prompt_tokens.restype = POINTER(c_int32)
     return loaded
 
@@ -190,6 +209,12 @@ class Tokenizer(Handle):
         with Handle(text, "hr_free"):
             return ctypes.string_at(text, length.value).decode()
 
+    def token_bytes(self, token):
+        data, length = c_void_p(), c_size_t()
+        call("hr_tokenizer_bytes", self.handle, c_int32(token), byref(data), byref(length))
+        with Handle(data, "hr_free"):
+            return ctypes.string_at(data, length.value)
+
 
 class Template(Handle):
     def __init__(self, path, model_path=None):
@@ -201,6 +226,16 @@ class Template(Handle):
         return take_prompt(
             create("hr_prompt_from_request", tokenizer and tokenizer.handle, self.handle, body, len(body))
         )
+
+
+class ReplyForm(Handle):
+    """Give its `handle` as Sampling's `form`. The tokenizer is a Tokenizer or a Model, and the template may be None."""
+
+    def __init__(self, tokenizer, template, request):
+        body = json.dumps(request).encode()
+        source = tokenizer.tokenizer if isinstance(tokenizer, Model) else tokenizer.handle
+        handle = create("hr_reply_form_from_request", source, template and template.handle, body, len(body))
+        super().__init__(handle, "hr_reply_form_destroy")
 
 
 class Model(Handle):
@@ -219,6 +254,10 @@ class Model(Handle):
         info = ModelInfo()
         call("hr_model_get_info", self.handle, info)
         return info
+
+    @property
+    def tokenizer(self):
+        return c_void_p(library().hr_model_tokenizer(self.handle))
 
     def sequence(self):
         return Handle(create("hr_sequence_open", self.handle), "hr_sequence_close")

@@ -17,6 +17,10 @@ static void put_byte(sink *to, char byte)
     if (dropped)
         return;
     hr_decoder *decoder = to->decoder;
+    if (decoder->gives_bytes) {
+        hr_bytes_append_byte(to->out, byte);
+        return;
+    }
     decoder->pending[decoder->pending_length++] = byte;
     while (decoder->pending_length > 0) {
         int32_t code = 0;
