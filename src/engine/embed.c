@@ -1,4 +1,4 @@
-/* hr_embed and hr_rerank: their arguments, and what follows the pooling. */
+/* hr_embed, hr_embed_tokens and hr_rerank: their arguments, and what follows the pooling. */
 #include "engine/embed.h"
 
 #include <math.h>
@@ -86,7 +86,7 @@ static hr_status run_call(hr_model *model, const hr_embed_call *call, float *out
     hr_status status = texts != NULL && r.between != NULL ? hr_embed_tokenize(model, call, &tokens, texts, error)
                                                           : hr_fail_memory(error);
     if (status == HR_OK)
-        status = hr_embed_run(model, tokens.ids, texts, call->count, write_result, &r, error);
+        status = hr_embed_run(model, tokens.ids, texts, call->count, &call->options, write_result, &r, error);
     for (size_t i = 0; status == HR_OK && call->options.token_counts != NULL && i < call->count; i++)
         call->options.token_counts[i] = texts[i].count;
     free(tokens.ids);
@@ -99,12 +99,12 @@ static hr_status check_and_run(hr_model *model, hr_task_kind task, hr_embed_call
                                float *out, hr_error *error)
 {
     const char *name = hr_task_names[task];
-    if (model == NULL || (call.count > 0 && (call.texts == NULL || out == NULL)))
+    if (model == NULL || (call.count > 0 && ((call.texts == NULL && call.ids == NULL) || out == NULL)))
         return hr_fail(error, HR_ERROR_ARGUMENT, "hr_%s: the model, the texts and the results must not be NULL", name);
     HR_TRY(hr_model_check_task(model, task, error));
     HR_TRY(hr_sized_read(&call.options, sizeof call.options, options, "hr_embed_options", error));
     for (size_t i = 0; i < call.count; i++)
-        if (call.texts[i] == NULL)
+        if (call.ids != NULL ? call.ids[i] == NULL && call.lengths[i] > 0 : call.texts[i] == NULL)
             return hr_fail(error, HR_ERROR_ARGUMENT, "hr_%s: text %zu of %zu is NULL", name, i + 1, call.count);
     return call.count > 0 ? run_call(model, &call, out, error) : HR_OK;
 }
@@ -114,6 +114,15 @@ hr_status hr_embed(hr_model *model, const char *const *texts, const size_t *leng
 {
     return check_and_run(model, HR_TASK_EMBED, (hr_embed_call){NULL, 0, texts, lengths, count}, options, vectors,
                          error);
+}
+
+hr_status hr_embed_tokens(hr_model *model, const int32_t *const *texts, const size_t *lengths, size_t count,
+                          const hr_embed_options *options, float *vectors, hr_error *error)
+{
+    if (count > 0 && lengths == NULL)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "hr_embed_tokens: the lengths must not be NULL");
+    return check_and_run(model, HR_TASK_EMBED, (hr_embed_call){.lengths = lengths, .count = count, .ids = texts},
+                         options, vectors, error);
 }
 
 hr_status hr_rerank(hr_model *model, const char *query, size_t query_length, const char *const *texts,

@@ -13,6 +13,7 @@ typedef struct batcher {
     const int32_t *tokens;
     const hr_embed_text *texts;
     size_t count;
+    const hr_embed_options *options;
     size_t next, done; /* the first text that is not finished, and how many of its tokens have been run */
 
     size_t most_runs;
@@ -101,6 +102,8 @@ static hr_status run_steps(batcher *b, hr_pooled_visitor *visit, void *user, hr_
     if (b->caches == NULL || b->runs == NULL || b->outputs == NULL || b->rows == NULL || b->sum == NULL)
         return hr_fail_memory(error);
     while (b->next < b->count) {
+        if (b->options->progress != NULL && !b->options->progress(b->options->user, b->next))
+            return hr_fail(error, HR_ERROR_CANCELLED, "cancelled after %zu of %zu texts", b->next, b->count);
         hr_step step;
         HR_TRY(fill_step(b, &step, error));
         HR_TRY(b->model->device->backend->program_step(b->model->program, &step, error));
@@ -110,11 +113,12 @@ static hr_status run_steps(batcher *b, hr_pooled_visitor *visit, void *user, hr_
 }
 
 hr_status hr_embed_run(hr_model *model, const int32_t *tokens, const hr_embed_text *texts, size_t count,
-                       hr_pooled_visitor *visit, void *user, hr_error *error)
+                       const hr_embed_options *options, hr_pooled_visitor *visit, void *user, hr_error *error)
 {
     const size_t width = model->plan.output_width;
     const size_t rows = hr_min(model->batch, texts[count - 1].start + texts[count - 1].count);
-    batcher b = {model, tokens, texts, count, .most_runs = hr_min(count, hr_ceil_div(model->batch, TOKENS_FOR_RUN))};
+    batcher b = {model, tokens,  texts,
+                 count, options, .most_runs = hr_min(count, hr_ceil_div(model->batch, TOKENS_FOR_RUN))};
     b.caches = calloc(b.most_runs, sizeof *b.caches);
     b.runs = calloc(b.most_runs, sizeof *b.runs);
     b.outputs = calloc(rows, sizeof *b.outputs);

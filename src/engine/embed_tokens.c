@@ -168,7 +168,8 @@ static hr_status append_text(writer *w, bool is_pair, hr_tokens *tokens, hr_embe
 static hr_status choose_rows(const writer *w, const int32_t *ids, hr_embed_text *text)
 {
     if (text->count == 0)
-        return hr_fail(w->error, HR_ERROR_FORMAT, "it has no tokens, and this model adds none; leave it out");
+        return hr_fail(w->error, HR_ERROR_FORMAT, "it has no tokens%s; leave it out",
+                       w->call->ids == NULL ? ", and this model adds none" : "");
     for (size_t i = text->start; i < text->start + text->count; i++)
         if ((size_t)ids[i] >= w->model->plan.vocabulary)
             return hr_fail(w->error, HR_ERROR_FORMAT, "it has token %d, but the model's ids run from 0 to %zu", ids[i],
@@ -202,10 +203,41 @@ static void name_text(hr_span text, size_t index, size_t count, hr_error *error)
     hr_bytes_free(&quoted);
 }
 
+static hr_status add_ids(const writer *w, const int32_t *ids, size_t count, hr_tokens *tokens, hr_embed_text *text)
+{
+    const size_t context = w->model->context;
+    if (count > context && !w->call->options.truncate)
+        return hr_fail(w->error, HR_ERROR_LIMIT,
+                       "it has %zu tokens, but the limit is %zu; shorten it, or ask for truncation", count, context);
+    hr_tokens kept = {.ids = (int32_t *)ids, .count = count}; /* only read */
+    cut(w, &kept, context);
+    *text = (hr_embed_text){.start = tokens->count, .count = kept.count};
+    HR_TRY(append_unframed(&kept, tokens, w->error));
+    return choose_rows(w, tokens->ids, text);
+}
+
+static hr_status take_ids(const writer *w, hr_tokens *tokens, hr_embed_text *texts)
+{
+    const hr_embed_call *call = w->call;
+    if (call->options.prefix != NULL || call->options.prompt_name != NULL)
+        return hr_fail(w->error, HR_ERROR_ARGUMENT,
+                       "texts that are tokens take no prompt or prefix; put its tokens first");
+    for (size_t i = 0; i < call->count; i++) {
+        const hr_status status = add_ids(w, call->ids[i], call->lengths[i], tokens, &texts[i]);
+        if (status != HR_OK) {
+            hr_error_prefix(w->error, "text %zu of %zu", i + 1, call->count);
+            return status;
+        }
+    }
+    return HR_OK;
+}
+
 hr_status hr_embed_tokenize(const hr_model *model, const hr_embed_call *call, hr_tokens *tokens, hr_embed_text *texts,
                             hr_error *error)
 {
     writer w = {model, &model->pooling, call, error};
+    if (call->ids != NULL)
+        return take_ids(&w, tokens, texts);
     hr_status status = start(&w);
     for (size_t i = 0; i < call->count && status == HR_OK; i++) {
         const hr_span text = {call->texts[i], call->lengths != NULL ? call->lengths[i] : strlen(call->texts[i])};

@@ -315,3 +315,30 @@ def test_rows_of_several_chunks_or_of_an_odd_length_stay_close(device, tmp_path)
     folder = embedders.write(tmp_path, "bert_mean", hidden_size=288, intermediate_size=50)
     with Embedder(folder, device) as exact, Embedder(folder, device, "fast") as fast:
         assert error(fast.run(TEXTS[:4]), exact.run(TEXTS[:4])) < (1e-3 if device == "cpu" else 2e-2)
+
+
+def test_tokens_are_embedded_as_their_text_is(folders):
+    with Embedder(folders["bert_mean"]) as model, Tokenizer(folders["bert_mean"]) as tokenizer:
+        assert_same_bits(model.run_tokens([tokenizer.encode(text) for text in TEXTS[:5]]), model.run(TEXTS[:5]))
+        long = tokenizer.encode(TEXTS[5])
+        assert_same_bits(model.run_tokens([long], truncate=True), model.run_tokens([long[: model.info.context]]))
+        for texts, options, message in [
+            ([[5], long], {}, f"text 2 of 2: it has {len(long)} tokens, but the limit is"),
+            ([[5, -1]], {}, "token -1"),
+            ([[10**6]], {}, "token 1000000"),
+            ([[]], {}, "no tokens"),
+            ([[5]], {"prefix": "query: "}, "no prompt or prefix"),
+        ]:
+            with pytest.raises(HeadraceError, match=message):
+                model.run_tokens(texts, **options)
+
+
+def test_progress_is_reported_before_each_step_and_can_cancel(folders):
+    done = []
+    with Embedder(folders["bert_mean"], batch=1) as model:
+        texts = [TEXTS[5]] * 3
+        wanted = model.run(texts, truncate=True)
+        with pytest.raises(HeadraceError, match="after 2 of 3 texts") as raised:
+            model.run(texts, truncate=True, progress=embedders.Progress(lambda _, n: done.append(n) or n < 2))
+        assert (raised.value.status, done, model.info.kv_bytes) == ("cancelled", [0, 1, 2], 0)
+        assert_same_bits(model.run(texts, truncate=True, progress=embedders.Progress(lambda *_: True)), wanted)

@@ -178,13 +178,14 @@ static void a_text_to_embed_waits_for_the_memory_of_those_before_it(void **state
     hr_model *model = f->fake.model;
     model->plan.output_width = FAKE_VOCABULARY;
     const hr_embed_text texts[] = {{0, 5, .first_row = 4, .rows = 1}, {5, 7, .first_row = 6, .rows = 1}};
+    const hr_embed_options options = {0};
     double values[2];
     f->fake.fault = FAULT_RESERVE;
-    assert_fails(hr_embed_run(model, f->texts[0], texts, 2, keep_first_value, values, &error), HR_ERROR_MEMORY,
-                 "KV cache");
-    assert_ok(hr_embed_run(model, f->texts[0], texts, 1, keep_first_value, values, &error));
+    assert_fails(hr_embed_run(model, f->texts[0], texts, 2, &options, keep_first_value, values, &error),
+                 HR_ERROR_MEMORY, "KV cache");
+    assert_ok(hr_embed_run(model, f->texts[0], texts, 1, &options, keep_first_value, values, &error));
     f->fake.fault = FAULT_RESERVE;
-    assert_ok(hr_embed_run(model, f->texts[0], texts, 2, keep_first_value, values, &error));
+    assert_ok(hr_embed_run(model, f->texts[0], texts, 2, &options, keep_first_value, values, &error));
     assert_int_equal(f->fake.fault, FAULT_NONE);
     assert_int_equal(hr_kv_bytes(&model->kv), 0);
     for (size_t i = 0; i < 2; i++) {

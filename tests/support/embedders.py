@@ -1,7 +1,7 @@
 """Small embedders and rerankers with random weights, as sentence-transformers saves them, and calls that run them."""
 
 import json
-from ctypes import c_bool, c_char_p, c_size_t, c_void_p
+from ctypes import CFUNCTYPE, c_bool, c_char_p, c_size_t, c_void_p
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -24,11 +24,16 @@ LONG_QUERY = words(200, "query")
 TEXTS = ["a", "Hello, World.", "naïve 水車 wheel", words(12, "short"), words(45, "two pages"), words(300, "too long")]
 
 
+Progress = CFUNCTYPE(c_bool, c_void_p, c_size_t)
+
+
 class EmbedOptions(Sized):
     _fields_ = [
         *fields(c_char_p, "prompt_name prefix"),
         ("token_counts", c_void_p),
         *fields(c_bool, "truncate normalize parse_special"),
+        ("progress", Progress),
+        ("user", c_void_p),
     ]
 
 
@@ -54,6 +59,13 @@ class Embedder(library.Model):
             call("hr_rerank", self.handle, query.encode(), len(query.encode()), *lists, given, results)
         else:
             call("hr_embed", self.handle, *lists, given, results)
+        return results
+
+    def run_tokens(self, texts, **options):
+        arrays = [np.array(text, np.int32) for text in texts]
+        lists = (c_void_p * len(texts))(*(a.ctypes.data for a in arrays)), (c_size_t * len(texts))(*map(len, texts))
+        results = np.empty((len(texts), self.info.result_size), np.float32)
+        call("hr_embed_tokens", self.handle, *lists, len(texts), EmbedOptions(**encoded(options)), results)
         return results
 
 
