@@ -64,7 +64,7 @@ static hr_status check_fit(const hr_model *model, hr_error *error)
 {
     const hr_backend *backend = model->device->backend;
     const uint64_t state = 2 * hr_plan_page_bytes(&model->plan, HR_STATE_GROUP, HR_FAST);
-    const uint64_t needed = weight_bytes(&model->plan) + state;
+    const uint64_t needed = model->weight_bytes + state;
     const uint64_t available = backend->memory_available(model->device);
     if (needed <= available)
         return HR_OK;
@@ -86,6 +86,9 @@ hr_status hr_model_load(hr_model *model, const hr_model_options *options, hr_err
     model->batch = options->batch != 0 ? hr_min(options->batch, MAX_BATCH) : DEFAULT_BATCH;
     if (model->pooling.is_bidirectional)
         model->batch = hr_max(model->batch, model->context);
+    model->weight_bytes = weight_bytes(plan);
+    model->bytes_per_token = bytes_per_token(plan);
+    model->has_chat_template = hr_template_exists(model->source);
     HR_TRY(check_fit(model, error));
     HR_TRY(hr_suppressed_read(model->source, plan->vocabulary, &model->plan.arena, &model->suppressed, error));
 
@@ -254,12 +257,11 @@ hr_status hr_model_get_info(const hr_model *model, hr_model_info *info, hr_error
 {
     if (model == NULL || info == NULL)
         return hr_fail(error, HR_ERROR_ARGUMENT, "hr_model_get_info: model and info must not be NULL");
-    const hr_model_info own =
-        HR_INIT(hr_model_info, .vocabulary = model->plan.vocabulary, .context = model->context, .batch = model->batch,
-                .weight_bytes = weight_bytes(&model->plan), .bytes_per_token = bytes_per_token(&model->plan),
-                .kv_bytes = hr_kv_bytes(&model->kv),
-                .has_chat_template = model->chat != NULL || hr_template_exists(model->source),
-                .task = hr_task_names[model->pooling.task], .result_size = model->pooling.size);
+    const hr_model_info own = HR_INIT(hr_model_info, .vocabulary = model->plan.vocabulary, .context = model->context,
+                                      .batch = model->batch, .weight_bytes = model->weight_bytes,
+                                      .bytes_per_token = model->bytes_per_token, .kv_bytes = hr_kv_bytes(&model->kv),
+                                      .has_chat_template = model->chat != NULL || model->has_chat_template,
+                                      .task = hr_task_names[model->pooling.task], .result_size = model->pooling.size);
     return hr_sized_write(info, &own, sizeof own, "hr_model_info", error);
 }
 

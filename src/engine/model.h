@@ -21,6 +21,9 @@ struct hr_model {
     hr_device *device;
     hr_program *program;
     size_t context, batch;
+    /* Worked out at load, since a server asks for them after every step. */
+    uint64_t weight_bytes, bytes_per_token;
+    bool has_chat_template;
     hr_kv kv;
     hr_suppressed suppressed; /* in the plan's arena */
     hr_sampler sampler;
