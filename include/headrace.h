@@ -151,7 +151,7 @@ typedef struct hr_sampling {
     bool use_seed;
     bool logprobs;       /* fill hr_piece.logprob */
     bool ignore_end;     /* go on past end-of-turn tokens */
-    size_t top_logprobs; /* with `logprobs`: how many of the likeliest tokens each piece lists */
+    size_t top_logprobs; /* with `logprobs`: how many of the likeliest tokens each piece lists, up to 256 */
     hr_reply_form *form; /* or NULL */
 } hr_sampling;
 HR_API hr_status hr_model_sampling(const hr_model *model, hr_sampling *sampling, hr_error *error);

@@ -11,7 +11,7 @@ typedef struct hr_queued_piece {
     struct hr_queued_piece *next;
     hr_piece piece;
     hr_part part;
-    char text[];
+    hr_token_logprob top[]; /* and then the text */
 } hr_queued_piece;
 
 hr_status hr_reply_begin(hr_reply *reply, const hr_sampling *sampling, const hr_tokenizer *tokenizer,
@@ -78,20 +78,23 @@ static bool is_stop_token(hr_reply *reply, const hr_tokenizer *tokenizer, int32_
 /* Queues `piece` with the first `length` bytes of the held text. */
 static hr_status enqueue(hr_reply *reply, const hr_piece *piece, size_t length, hr_error *error)
 {
-    hr_queued_piece *queued = calloc(1, sizeof *queued + length + 1);
+    const size_t top_bytes = piece->top_count * sizeof *piece->top;
+    hr_queued_piece *queued = calloc(1, sizeof *queued + top_bytes + length + 1);
     if (queued == NULL)
         return hr_fail_memory(error);
     hr_bytes *held = &reply->held;
-    memcpy(queued->text, held->data, length);
+    char *text = (char *)queued->top + top_bytes;
+    memcpy(text, held->data, length);
     memmove(held->data, held->data + length, held->length - length);
     hr_bytes_truncate(held, held->length - length);
 
     queued->piece = *piece;
-    queued->piece.text = queued->text;
+    queued->piece.text = text;
     queued->piece.length = length;
+    queued->piece.top = top_bytes > 0 ? memcpy(queued->top, piece->top, top_bytes) : NULL;
     queued->piece.seed = reply->sampling.seed;
     queued->piece.stop = reply->stops.found;
-    queued->part = (hr_part){NULL, piece->is_reasoning ? HR_PART_REASONING : HR_PART_ANSWER, queued->text, length};
+    queued->part = (hr_part){NULL, piece->is_reasoning ? HR_PART_REASONING : HR_PART_ANSWER, text, length};
     queued->piece.parts = length > 0 ? &queued->part : NULL;
     *(reply->first == NULL ? &reply->first : &reply->last->next) = queued;
     reply->last = queued;

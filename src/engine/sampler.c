@@ -1,4 +1,4 @@
-/* Choosing a token on the host: bias, penalties, the cut that filters.c finds, and the draw of plan/draw.h. */
+/* Choosing a token on the host: mask, bias, penalties, the cut that filters.c finds, and the draw of plan/draw.h. */
 #include "engine/sampler.h"
 
 #include <float.h>
@@ -12,6 +12,7 @@ hr_status hr_sampler_init(hr_sampler *sampler, size_t vocabulary, hr_error *erro
 {
     *sampler = (hr_sampler){.vocabulary = vocabulary};
     HR_TRY(hr_row_init(&sampler->row, vocabulary, error));
+    HR_TRY(hr_logprobs_init(&sampler->logprobs, vocabulary, error));
     sampler->scores = calloc(vocabulary, sizeof *sampler->scores);
     sampler->places = calloc(vocabulary, sizeof *sampler->places);
     sampler->adjustments = calloc(vocabulary, sizeof *sampler->adjustments);
@@ -23,6 +24,7 @@ hr_status hr_sampler_init(hr_sampler *sampler, size_t vocabulary, hr_error *erro
 void hr_sampler_free(hr_sampler *sampler)
 {
     hr_row_free(&sampler->row);
+    hr_logprobs_free(&sampler->logprobs);
     free(sampler->scores);
     free(sampler->places);
     free(sampler->adjustments);
@@ -66,6 +68,12 @@ hr_status hr_sampling_check(const hr_sampling *sampling, size_t vocabulary, hr_e
         if (!(ranges[i].value >= ranges[i].least && ranges[i].value <= ranges[i].most))
             return hr_fail(error, HR_ERROR_ARGUMENT, "%s is %g; give %s", ranges[i].name, ranges[i].value,
                            ranges[i].wanted);
+    if (sampling->top_logprobs > HR_MAX_TOP_LOGPROBS)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "top_logprobs is %zu; give at most %d", sampling->top_logprobs,
+                       HR_MAX_TOP_LOGPROBS);
+    if (sampling->top_logprobs > 0 && !sampling->logprobs)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "top_logprobs is %zu, but logprobs is off; set both",
+                       sampling->top_logprobs);
     return check_biases(sampling, vocabulary, error);
 }
 
@@ -166,32 +174,52 @@ hr_status hr_fail_all_forbidden(hr_error *error)
     return hr_fail(error, HR_ERROR_ARGUMENT, "the biases forbid every token; leave at least one");
 }
 
+/* Copies the logits to `scores`, with -inf for the tokens that are not allowed. Most masks allow nearly all or few. */
+static void copy_allowed(hr_sampler *sampler, const float *logits, hr_allowed allowed)
+{
+    float *scores = sampler->scores;
+    const size_t count = allowed.bits != NULL ? hr_min(allowed.count, sampler->vocabulary) : sampler->vocabulary;
+    memcpy(scores, logits, count * sizeof *logits);
+    size_t token = allowed.bits != NULL ? 0 : count;
+    for (; token + 32 <= count; token += 32) {
+        const uint32_t word = allowed.bits[token / 32];
+        if (word == 0)
+            for (size_t i = 0; i < 32; i++)
+                scores[token + i] = -INFINITY;
+        else
+            for (uint32_t barred = ~word; barred != 0; barred &= barred - 1)
+                scores[token + (size_t)__builtin_ctz(barred)] = -INFINITY;
+    }
+    for (; token < sampler->vocabulary; token++)
+        if (!hr_is_allowed(allowed, token))
+            scores[token] = -INFINITY;
+}
+
+static hr_status fail_none_allowed(const hr_sampling *sampling, hr_error *error)
+{
+    if (sampling->bias_count > 0)
+        return hr_fail(error, HR_ERROR_ARGUMENT,
+                       "the biases forbid every token that the reply's form allows next; remove some, or the form");
+    return hr_fail(error, HR_ERROR_ARGUMENT,
+                   "the model can give no token that the reply's form allows next; loosen it");
+}
+
 hr_status hr_sampler_choose(hr_sampler *sampler, const hr_sampling *sampling, const float *logits,
-                            const hr_history *history, int32_t *token, hr_error *error)
+                            const hr_history *history, hr_allowed allowed, int32_t *token, hr_error *error)
 {
     hr_row *row = &sampler->row;
     if (!hr_row_scan(row, logits))
         return hr_fail(error, HR_ERROR_NUMERIC, "the logits hold NaN or infinity");
     const hr_draw draw = hr_sampler_describe(sampler, sampling, history, sampler->adjustments);
-    if (draw.adjustment_count != 0) {
-        memcpy(sampler->scores, logits, sampler->vocabulary * sizeof *logits);
-        for (const hr_adjustment *a = draw.adjustments; a < draw.adjustments + draw.adjustment_count; a++)
-            sampler->scores[a->token] = hr_adjust(&draw, *a, logits[a->token]);
+    if (draw.adjustment_count != 0 || allowed.bits != NULL) {
+        copy_allowed(sampler, logits, allowed);
+        for (size_t i = 0; i < draw.adjustment_count; i++) {
+            float *score = &sampler->scores[draw.adjustments[i].token];
+            *score = hr_adjust(&draw, draw.adjustments[i], *score);
+        }
         if (!hr_row_scan(row, sampler->scores))
-            return hr_fail_all_forbidden(error);
+            return allowed.bits != NULL ? fail_none_allowed(sampling, error) : hr_fail_all_forbidden(error);
     }
     *token = (int32_t)(draw.temperature == 0 ? hr_row_best(row) : race(row, &draw, history->length));
     return HR_OK;
-}
-
-double hr_logprob(const float *logits, size_t count, int32_t best, int32_t token)
-{
-    const double negligible = -50; /* a million such terms add less than 1e-15 */
-    const double top = logits[best];
-    /* Summed in the order of the ids, and apart from the best token's 1, which would swamp the digits of the rest. */
-    double rest = 0;
-    for (size_t i = 0; i < count; i++)
-        if (logits[i] - top > negligible && i != (size_t)best)
-            rest += exp(logits[i] - top);
-    return logits[token] - top - log1p(rest);
 }

@@ -3,6 +3,7 @@
 #define HR_ENGINE_SAMPLER_H
 
 #include "engine/filters.h"
+#include "engine/logprobs.h"
 
 /* Scratch memory for one row. It holds nothing from one call to the next, so all sequences share it. */
 typedef struct hr_sampler {
@@ -11,6 +12,7 @@ typedef struct hr_sampler {
     uint32_t *places;           /* [vocabulary]: 1 + a token's place among the adjustments; zeros between calls */
     hr_adjustment *adjustments; /* [vocabulary] */
     hr_row row;
+    hr_logprobs logprobs;
 } hr_sampler;
 
 /* The text that a token will follow. Its position is `length`. */
@@ -18,6 +20,12 @@ typedef struct hr_history {
     const int32_t *tokens;
     size_t prompt_length, length;
 } hr_history;
+
+/* The tokens that may come next: token i is bit i % 32 of word i / 32. No id from `count` on is allowed. */
+typedef struct hr_allowed {
+    const uint32_t *bits; /* NULL allows every token */
+    size_t count;
+} hr_allowed;
 
 /* The caller frees the sampler, on failure too. */
 hr_status hr_sampler_init(hr_sampler *sampler, size_t vocabulary, hr_error *error);
@@ -34,10 +42,14 @@ size_t hr_sampler_adjustments(const hr_sampler *sampler, const hr_sampling *samp
 hr_draw hr_sampler_describe(hr_sampler *sampler, const hr_sampling *sampling, const hr_history *history,
                             hr_adjustment *adjustments);
 hr_status hr_fail_all_forbidden(hr_error *error);
-/* Draws with `sampling->seed`. The history's tokens are in the vocabulary. */
+/* Draws with `sampling->seed`, as if the tokens that are not allowed had a bias of -inf. The history's tokens are in
+ * the vocabulary. */
 hr_status hr_sampler_choose(hr_sampler *sampler, const hr_sampling *sampling, const float *logits,
-                            const hr_history *history, int32_t *token, hr_error *error);
-/* The log of softmax(logits)[token], given the index of the largest logit, which is finite. */
-double hr_logprob(const float *logits, size_t count, int32_t best, int32_t token);
+                            const hr_history *history, hr_allowed allowed, int32_t *token, hr_error *error);
+
+static inline bool hr_is_allowed(hr_allowed allowed, size_t token)
+{
+    return allowed.bits == NULL || (token < allowed.count && (allowed.bits[token / 32] >> token % 32 & 1) != 0);
+}
 
 #endif

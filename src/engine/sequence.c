@@ -151,7 +151,7 @@ hr_status hr_sequence_start(hr_sequence *sequence, const int32_t *tokens, size_t
 
 bool hr_sequence_needs_logits(const hr_sequence *sequence)
 {
-    return sequence->logits != NULL || sequence->reply.sampling.logprobs;
+    return sequence->logits != NULL || sequence->reply.sampling.logprobs || hr_reply_is_bound(&sequence->reply);
 }
 
 hr_history hr_sequence_history(const hr_sequence *sequence)
@@ -173,6 +173,19 @@ bool hr_sequence_goes_on(const hr_sequence *sequence)
     return sequence->logits == NULL && next_limit(sequence) == HR_RUNNING;
 }
 
+/* `*token` comes in as the argmax. The rule is the device's own, so a neighbour that needs logits changes nothing. */
+static hr_status choose_token(hr_sequence *sequence, const float *logits, int32_t *token, hr_error *error)
+{
+    hr_model *model = sequence->model;
+    const hr_sampling *sampling = &sequence->reply.sampling;
+    hr_allowed allowed = {.count = hr_tokenizer_count(model->tokenizer)};
+    HR_TRY(hr_reply_mask(&sequence->reply, &allowed.bits, error));
+    if (hr_sampling_is_plain(sampling) && hr_is_allowed(allowed, (size_t)*token))
+        return HR_OK;
+    const hr_history history = hr_sequence_history(sequence);
+    return hr_sampler_choose(&model->sampler, sampling, logits, &history, allowed, token, error);
+}
+
 static hr_status add_token(hr_sequence *sequence, int32_t best, const float *logits, hr_error *error)
 {
     hr_model *model = sequence->model;
@@ -180,12 +193,10 @@ static hr_status add_token(hr_sequence *sequence, int32_t best, const float *log
     hr_piece piece = {.token = best, .finish = next_limit(sequence), .cached_tokens = sequence->cached_tokens};
     if (best == HR_ALL_FORBIDDEN)
         return hr_fail_all_forbidden(error);
-    if (logits != NULL && !hr_sampling_is_plain(sampling)) {
-        const hr_history history = hr_sequence_history(sequence);
-        HR_TRY(hr_sampler_choose(&model->sampler, sampling, logits, &history, &piece.token, error));
-    }
+    if (logits != NULL)
+        HR_TRY(choose_token(sequence, logits, &piece.token, error));
     if (sampling->logprobs)
-        piece.logprob = hr_logprob(logits, model->plan.vocabulary, best, piece.token);
+        hr_logprobs_fill(&model->sampler.logprobs, logits, best, sampling->top_logprobs, &piece);
     HR_TRY(hr_kv_append(&model->kv, &sequence->text, piece.token, error));
     HR_TRY(hr_reply_add(&sequence->reply, model->tokenizer, &piece, error));
     sequence->first_output++;

@@ -85,11 +85,13 @@ def test_decoding_agrees_with_prefill_and_the_head_argmax_with_the_logits(load):
         reply = model.generate(TEXT[:50], max_tokens=90, ignore_end=True)
         logits = model.logits(TEXT[:50] + reply[:-1], rows=90)
         with Sequence(model) as sequence:
-            pieces = sequence.reply(TEXT[:50], Sampling(max_tokens=90, ignore_end=True, logprobs=True))
+            pieces = sequence.reply(TEXT[:50], Sampling(max_tokens=90, ignore_end=True, logprobs=True, top_logprobs=3))
     assert reply == list(logits.argmax(-1)) == [piece.token for piece in pieces]
     logits = logits.astype(np.float64)
     logprobs = logits.max(-1) - np.logaddexp.reduce(logits, -1)
     np.testing.assert_allclose([piece.logprob for piece in pieces], logprobs, rtol=0, atol=1e-12)
+    assert [[token for token, _ in piece.top] for piece in pieces] == np.argsort(-logits, kind="stable")[:, :3].tolist()
+    assert all(piece.top[0] == (piece.token, piece.logprob) for piece in pieces)
 
 
 def test_sampled_replies_are_the_same_alone_and_together(load):

@@ -16,7 +16,7 @@ static hr_status choose(const float *logits, hr_sampling sampling, hr_history hi
     hr_sampler sampler;
     hr_status status = hr_sampler_init(&sampler, NARROW, error);
     if (status == HR_OK)
-        status = hr_sampler_choose(&sampler, &sampling, logits, &history, token, error);
+        status = hr_sampler_choose(&sampler, &sampling, logits, &history, (hr_allowed){0}, token, error);
     hr_sampler_free(&sampler);
     return status;
 }
@@ -71,7 +71,7 @@ static void bias_comes_first_and_then_the_penalties(void **state)
     assert_ok(hr_sampler_init(&sampler, NARROW, &error));
     for (size_t round = 0; round < 2; round++) {
         int32_t token = 0;
-        assert_ok(hr_sampler_choose(&sampler, &sampling, narrow_logits, &history, &token, &error));
+        assert_ok(hr_sampler_choose(&sampler, &sampling, narrow_logits, &history, (hr_allowed){0}, &token, &error));
         assert_memory_equal(sampler.scores, wanted, sizeof wanted);
         assert_int_equal(token, 6);
     }
@@ -96,6 +96,8 @@ static void invalid_options_are_named(void **state)
         {{.repeat_penalty = -1}, "repeat_penalty"},
         {{.presence_penalty = NAN}, "presence_penalty"},
         {{.frequency_penalty = -INFINITY}, "frequency_penalty"},
+        {{.logprobs = true, .top_logprobs = 257}, "top_logprobs is 257; give at most 256"},
+        {{.top_logprobs = 1}, "logprobs is off"},
         {{.bias_count = 1}, "NULL"},
         {{.biases = &(hr_logit_bias){NARROW, 1}, .bias_count = 1}, "token 8"},
         {{.biases = &(hr_logit_bias){1, INFINITY}, .bias_count = 1}, "bias of token 1"},
@@ -238,7 +240,7 @@ static void draws_from_a_wide_row_follow_the_distribution(void **state)
     assert_ok(hr_sampler_init(&sampler, TOKENS, &error));
     for (hr_sampling sampling = {.temperature = 1}; sampling.seed < DRAWS; sampling.seed++) {
         int32_t token = 0;
-        assert_ok(hr_sampler_choose(&sampler, &sampling, logits, &(hr_history){0}, &token, &error));
+        assert_ok(hr_sampler_choose(&sampler, &sampling, logits, &(hr_history){0}, (hr_allowed){0}, &token, &error));
         counts[token]++;
     }
     hr_sampler_free(&sampler);
@@ -250,14 +252,56 @@ static void draws_from_a_wide_row_follow_the_distribution(void **state)
     assert_true(chi_square < 208); /* 149 degrees of freedom pass this 999 times in 1,000 */
 }
 
-static void log_probabilities_keep_the_digits_of_f64(void **state)
+static void a_mask_is_a_bias_of_minus_infinity(void **state)
 {
     (void)state;
-    long double total = 0;
-    for (size_t i = 0; i < NARROW; i++)
-        total += expl(narrow_logits[i]);
-    assert_true(fabsl(hr_logprob(narrow_logits, NARROW, 2, 3) - (0.5L - logl(total))) < 1e-15L);
-    assert_true(fabs(hr_logprob((float[]){1000, 960}, 2, 0, 0) / exp(-40) + 1) < 1e-15);
+    hr_error error;
+    hr_sampler sampler;
+    static hr_logit_bias biases[WIDE + 1];
+    uint64_t random = 5;
+    assert_ok(hr_sampler_init(&sampler, WIDE, &error));
+    for (size_t round = 0; round < 60; round++) {
+        float logits[WIDE];
+        uint32_t bits[WIDE / 32 + 2];
+        for (size_t i = 0; i < HR_COUNT(bits); i++)
+            bits[i] = (uint32_t[]){0, UINT32_MAX, (uint32_t)random_bits(&random)}[random_bits(&random) % 3];
+        /* A head may be padded past its tokenizer, or be shorter. The ids past the tokenizer would win. */
+        const hr_allowed allowed = {bits, (size_t[]){WIDE, WIDE - 100, 4480, WIDE + 30}[round % 4]};
+        size_t count = 0;
+        biases[count++] = (hr_logit_bias){(int32_t)(random_bits(&random) % WIDE), 5};
+        for (size_t i = 0; i < WIDE; i++) {
+            logits[i] = random_normal(&random) * 2 + (i < allowed.count ? 0.0F : 20);
+            if (i >= allowed.count || (bits[i / 32] >> i % 32) % 2 == 0)
+                biases[count++] = (hr_logit_bias){(int32_t)i, -INFINITY};
+        }
+        hr_sampling sampling = {.temperature = (float)(round % 3),
+                                .top_k = round % 5 * 3,
+                                .top_p = 0.7F,
+                                .use_top_p = round % 7 < 3,
+                                .seed = round,
+                                .biases = biases,
+                                .bias_count = 1};
+        int32_t masked = 0, biased = 0;
+        assert_ok(hr_sampler_choose(&sampler, &sampling, logits, &(hr_history){0}, allowed, &masked, &error));
+        sampling.bias_count = count;
+        assert_ok(hr_sampler_choose(&sampler, &sampling, logits, &(hr_history){0}, (hr_allowed){0}, &biased, &error));
+        assert_int_equal(masked, biased);
+    }
+    hr_sampler_free(&sampler);
+}
+
+static void a_mask_that_leaves_no_token_is_an_error(void **state)
+{
+    (void)state;
+    hr_error error;
+    hr_sampler sampler;
+    int32_t token = 0;
+    const hr_allowed allowed = {&(uint32_t){0x22}, NARROW};
+    const hr_sampling sampling = {.biases = &(hr_logit_bias){1, -INFINITY}, .bias_count = 1};
+    assert_ok(hr_sampler_init(&sampler, NARROW, &error));
+    assert_fails(hr_sampler_choose(&sampler, &sampling, narrow_logits, &(hr_history){0}, allowed, &token, &error),
+                 HR_ERROR_ARGUMENT, "the biases forbid every token that the reply's form allows");
+    hr_sampler_free(&sampler);
 }
 
 int main(void)
@@ -270,7 +314,8 @@ int main(void)
         cmocka_unit_test(filters_agree_with_sorting),
         cmocka_unit_test(pairs_of_draws_follow_the_distribution),
         cmocka_unit_test(draws_from_a_wide_row_follow_the_distribution),
-        cmocka_unit_test(log_probabilities_keep_the_digits_of_f64),
+        cmocka_unit_test(a_mask_is_a_bias_of_minus_infinity),
+        cmocka_unit_test(a_mask_that_leaves_no_token_is_an_error),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from support.library import Handle, Piece, Sampling, call, create
+from support.library import PART_KINDS, Handle, Piece, Sampling, call, create
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,21 @@ class Drawn:
     logprob: float
     seed: int = field(compare=False)
     cached_tokens: int = field(compare=False)
+    parts: tuple = ()  # pairs of a kind's name and a text
+    top: tuple = ()  # pairs of a token and its log probability
+    stop: int = 0
+
+
+def copy_piece(piece):
+    parts, part = [], piece.parts
+    while part:
+        parts.append((PART_KINDS[part[0].kind], ctypes.string_at(part[0].text, part[0].length).decode()))
+        part = part[0].next
+    top = tuple((entry.token, entry.logprob) for entry in piece.top[: piece.top_count])
+    text = ctypes.string_at(piece.text, piece.length).decode()
+    return Drawn(
+        piece.token, piece.finish, text, piece.logprob, piece.seed, piece.cached_tokens, tuple(parts), top, piece.stop
+    )
 
 
 class Sequence(Handle):
@@ -37,9 +52,7 @@ class Sequence(Handle):
             call(function, self.handle, byref(pointer))
             if not pointer:
                 return pieces
-            piece = pointer.contents
-            text = ctypes.string_at(piece.text, piece.length).decode()
-            pieces.append(Drawn(piece.token, piece.finish, text, piece.logprob, piece.seed, piece.cached_tokens))
+            pieces.append(copy_piece(pointer.contents))
 
     def reply(self, tokens, sampling):
         self.start(tokens, sampling)
