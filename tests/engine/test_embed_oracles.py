@@ -1,13 +1,11 @@
 """Live comparisons of embedders and rerankers with sentence-transformers and llama.cpp, on real models too."""
 
-import json
-import subprocess
-
 import numpy as np
 import pytest
 from support import embedders, tiny_models
 from support.embedders import QUERY, SPECS, TEXTS, TOLERANCE, Embedder, error
 from support.library import quantize
+from support.llama_cpp import ask_llama_server
 
 pytestmark = pytest.mark.oracle
 
@@ -74,39 +72,35 @@ def test_the_real_reranker(real_model, tmp_path):
         assert np.array_equal(np.argsort(found), np.argsort(wanted))
 
 
-def llama_cpp_results(program, path, texts):
-    """Unnormalised, and with no flash attention, which would round to f16."""
-    command = [program, "-m", path, "-p", "<#>".join(texts), "--embd-separator", "<#>", "--embd-normalize", "-1"]
-    command += ["--embd-output-format", "array", "-t", "1", "-fa", "off", "--no-warmup", "--no-escape", "-np", "8"]
-    for _ in range(5):  # it may exit before the thread of its log has written all
-        output = subprocess.run([*command, "-c", "512"], capture_output=True, check=True).stdout
-        if output.rstrip().endswith(b"]]"):
-            break
-    return np.array(json.loads(output))
+@pytest.fixture
+def ask_llama_cpp(llama_cpp):
+    """With no flash attention, which would round to f16."""
+    program = llama_cpp("llama-server")
+    return lambda path, route, body, task: ask_llama_server(program, path, route, body, task, "-fa", "off", "-np", "1")
 
 
 @pytest.mark.parametrize("name", ["bert_mean", "bert_pretrained", "llama_last", "real"])
-def test_llama_cpp_embeds_alike_from_our_gguf(name, llama_cpp, real_model, tmp_path):
+def test_llama_cpp_embeds_alike_from_our_gguf(name, ask_llama_cpp, real_model, tmp_path):
     """It takes GELU from a table of f16 values, and in its tanh form."""
-    program = llama_cpp("llama-embedding")
     folder = real_model(MINILM) if name == "real" else embedders.write(tmp_path, name)
     path = quantize(folder, tmp_path / "model.gguf", "f32")
     texts = PASSAGES[:5] if name == "real" else TEXTS[:5]
+    reply = ask_llama_cpp(path, "/v1/embeddings", {"input": texts}, "--embeddings")
     with Embedder(path) as model:
-        cosine = least_cosine(model.run(texts, prefix=""), llama_cpp_results(program, path, texts))
+        cosine = least_cosine(model.run(texts, prefix=""), np.array([row["embedding"] for row in reply["data"]]))
     print(name, cosine)
     assert cosine > 0.99999
 
 
-def test_llama_cpp_reranks_alike_from_our_gguf(llama_cpp, tmp_path):
+def test_llama_cpp_reranks_alike_from_our_gguf(ask_llama_cpp, tmp_path):
     """It gives every token the first type, so here the two types are the same."""
-    program = llama_cpp("llama-embedding")
     folder = embedders.write(tmp_path, "bert_reranker")
     weights = embedders.bert_reranker_weights(SPECS["bert_reranker"].variant.config)
     types = weights["bert.embeddings.token_type_embeddings.weight"]
     types[1] = types[0]
     tiny_models.write_safetensors(folder / "model.safetensors", weights, "F32")
     path = quantize(folder, tmp_path / "model.gguf", "f32")
-    logits = llama_cpp_results(program, path, [f"{QUERY}\t{text}" for text in TEXTS[:5]])[:, :1]
+    reply = ask_llama_cpp(path, "/v1/rerank", {"query": QUERY, "documents": TEXTS[:5]}, "--reranking")
+    logits = np.array([[row["relevance_score"]] for row in sorted(reply["results"], key=lambda row: row["index"])])
     with Embedder(path) as model:
         assert error(model.run(TEXTS[:5]), 1 / (1 + np.exp(-logits))) < 1e-3

@@ -10,7 +10,7 @@ import gguf
 import numpy as np
 import pytest
 from support import gguf_files, library, tiny_models
-from support.llama_cpp import centred, llama_cpp_logits
+from support.llama_cpp import ask_llama_server, centred, llama_cpp_logits
 from support.operators import CODEBOOK_TYPES, TYPES, relative_error
 
 pytestmark = pytest.mark.oracle
@@ -30,18 +30,6 @@ def quantize_both(llama_cpp, tmp_path):
             pytest.skip(f"this llama-quantize is too old to fall back from {name} on rows that are no multiple of 32")
         assert done.returncode == 0, done.stderr.decode(errors="replace")
         return library.quantize(source, tmp_path / "ours.gguf", name), theirs
-
-    return run
-
-
-@pytest.fixture
-def complete(llama_cpp):
-    def run(path, prompt, count):
-        options = ["-n", str(count), "-c", "64", "-t", "1", "--temp", "0", "-no-cnv", "--no-warmup"]
-        command = [llama_cpp("llama-completion"), "-m", path, "-p", prompt, *options]
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
-        assert done.returncode == 0, done.stderr
-        return done.stdout
 
     return run
 
@@ -119,9 +107,10 @@ def test_no_real_tensor_has_more_error_than_llama_quantize_leaves(
 
 
 @pytest.mark.parametrize(("model", "name"), [(SMOLLM, "q4_k_m"), (GPT2, "q8_0")])
-def test_llama_cpp_runs_a_real_model(model, name, real_model, complete, tmp_path):
+def test_llama_cpp_runs_a_real_model(model, name, real_model, llama_cpp, tmp_path):
     path = library.quantize(real_model(model), tmp_path / "model.gguf", name)
-    assert "Thursday, Friday" in complete(path, "Sunday, Monday, Tuesday, Wednesday,", 4)
+    body = {"prompt": "Sunday, Monday, Tuesday, Wednesday,", "n_predict": 4, "temperature": 0}
+    assert "Thursday, Friday" in ask_llama_server(llama_cpp("llama-server"), path, "/completion", body)["content"]
 
 
 @pytest.mark.parametrize("name", [*QUANTIZED, "f16", "bf16", "f32"])

@@ -1,12 +1,58 @@
-"""Getting logits from llama.cpp, in a form that ours can be compared with."""
+"""Getting results from llama.cpp, in a form that ours can be compared with.
 
+They come from a file or from its server. What its programs print passes through a log that loses entries on a busy
+machine.
+"""
+
+import http.client
+import json
+import socket
 import struct
 import subprocess
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from support import gguf_files, tiny_tokenizers
+
+
+def exchange(address, route, body=None):
+    with closing(http.client.HTTPConnection("localhost")) as connection:
+        connection.sock = socket.socket(socket.AF_UNIX)
+        connection.sock.settimeout(300)
+        connection.sock.connect(address)
+        connection.request("POST" if body else "GET", route, body and json.dumps(body))
+        response = connection.getresponse()
+        return response.status, json.loads(response.read())
+
+
+def is_ready(address):
+    try:
+        return exchange(address, "/health")[0] == 200
+    except (FileNotFoundError, ConnectionError):
+        return False
+
+
+def ask_llama_server(program, path, route, body, *options):
+    """Starts llama-server for this one request."""
+    with tempfile.TemporaryDirectory() as folder:  # not pytest's, whose paths can be too long for a socket
+        address, log = f"{folder}/llama.sock", Path(folder) / "log"
+        command = [program, "-m", path, "--host", address, "-t", "1", "-c", "512", "--no-warmup", "--fit", "off"]
+        with log.open("wb") as output, subprocess.Popen([*command, *options], stdout=output, stderr=output) as server:
+            try:
+                deadline = time.monotonic() + 300
+                while not is_ready(address):
+                    assert server.poll() is None and time.monotonic() < deadline, log.read_text(errors="replace")
+                    time.sleep(0.02)
+                status, reply = exchange(address, route, body)
+            finally:
+                server.kill()
+    assert status == 200, reply
+    return reply
 
 
 def llama_cpp_logits(program, path, scratch, *options, context=160):

@@ -1,14 +1,13 @@
 """Tokenizers survive the way into GGUF, for us and for llama.cpp, and GGUF's keys are read as they are meant."""
 
 import json
-import re
-import subprocess
 
 import gguf
 import pytest
 import tokenizers
 from support import texts, tiny_models
 from support.library import ADD_SPECIAL, HeadraceError, Tokenizer, quantize
+from support.llama_cpp import ask_llama_server
 from support.texts import MARK, assert_same
 from tokenizers import AddedToken, Regex, normalizers, pre_tokenizers, processors
 
@@ -56,11 +55,9 @@ def test_llama_cpp_tokenizes_an_export_as_its_source_does(style, tmp_path, llama
     text = "x" + "".join(c for c in text if c.isprintable() or c.isspace()) + "."
     if style in ("tekken", "harmony"):
         text = "".join(c if c.isascii() else c.lower() for c in text if c.isascii() or c.lower().islower())
-    (tmp_path / "prompt.txt").write_bytes(text.encode())
-    command = [llama_cpp("llama-completion"), "-m", export(oracle, tmp_path), "-f", tmp_path / "prompt.txt"]
-    options = ["-c", "4096", "-n", "1", "-t", "1", "-no-cnv", "--no-escape", "--no-warmup", "--verbose-prompt"]
-    done = subprocess.run(command + options, stdin=subprocess.DEVNULL, capture_output=True, check=True)
-    assert_same([int(token) for token in re.findall(rb"(\d+) -> '", done.stderr)], oracle.encode(text).ids)
+    body = {"content": text, "add_special": True, "parse_special": True}
+    reply = ask_llama_server(llama_cpp("llama-server"), export(oracle, tmp_path), "/tokenize", body)
+    assert_same(reply["tokens"], oracle.encode(text).ids)
 
 
 @pytest.mark.parametrize("character", ["a", "7", " "])
