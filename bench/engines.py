@@ -96,20 +96,25 @@ class LlamaCpp(Engine):
         self.facts["version"] = options.peer_version or version
         self.weight_bytes: dict[Path, int] = {}
         if options.device == "cuda":
-            self.facts["device"] = self.find_gpu()
+            self.facts["device"] = self.find_gpu(options.llama_cpp / "llama-bench")
 
-    def find_gpu(self) -> str:
+    @staticmethod
+    def find_gpu(program: Path) -> str:
         """With no GPU it would quietly run on the CPU, and be a false baseline."""
-        devices = run([self.options.llama_cpp / "llama-bench", "--list-devices"])
+        devices = run([program, "--list-devices"])
         if found := re.search(r"CUDA\d+: ([^(\n]+)", devices.stdout + devices.stderr):
             return found[1].strip()
-        raise Failure(f"llama.cpp in {self.options.llama_cpp} sees no GPU: give a build with GGML_CUDA=ON")
+        raise Failure(f"llama.cpp in {program.parent} sees no GPU: give a build with GGML_CUDA=ON")
+
+    @staticmethod
+    def placement(options: argparse.Namespace) -> list[object]:
+        # A build with CUDA would send a large batch to the GPU even with no layer there.
+        device = ["-ngl", 99] if options.device == "cuda" else ["-ngl", 0, "-dev", "none"]
+        return [*device, "-t", options.threads, "-fa", "on"]
 
     def call(self, program: str, model: Path, *arguments: object) -> Finished:
-        # A build with CUDA would send a large batch to the GPU even with no layer there.
-        device = ["-ngl", 99] if self.options.device == "cuda" else ["-ngl", 0, "-dev", "none"]
-        placement = [*device, "-t", self.options.threads, "-fa", "on"]
-        return run([self.options.llama_cpp / program, "-m", model, *placement, *arguments], None, self.options.timeout)
+        words = [self.options.llama_cpp / program, "-m", model, *self.placement(self.options), *arguments]
+        return run(words, None, self.options.timeout)
 
     def prefill_decode_and_depth(self, model: Path) -> Samples:
         depths = f"0,{self.options.depth}" if self.options.depth else 0
