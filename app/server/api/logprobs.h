@@ -7,10 +7,13 @@
 /* Adds an item to the open array, or to notes that hold only such items: the piece's token, bytes, logprob and
  * top_logprobs. */
 void hr_api_put_logprob(const hr_job *job, hr_bytes *out, const hr_piece *piece);
+/* The same object alone. */
+void hr_api_write_entry(const hr_job *job, hr_bytes *out, const hr_piece *piece);
 
-/* Writes the two columns of the legacy form that describe the piece, each as an item of its array: the token's name,
- * and the object of the likeliest tokens, which has this one too. */
-void hr_api_put_legacy_logprob(const hr_job *job, hr_bytes *tokens, hr_bytes *tops, const hr_piece *piece);
+/* For the legacy form: writes the piece's token as a string, and gives the number of characters that start in it. */
+size_t hr_api_write_piece(const hr_job *job, hr_bytes *out, const hr_piece *piece);
+/* Likewise an object of the likeliest tokens, which has the piece's own too. */
+void hr_api_write_likeliest(const hr_job *job, hr_bytes *out, const hr_piece *piece);
 /* JSON has no infinity. */
 void hr_api_write_logprob(hr_bytes *out, double logprob);
 
