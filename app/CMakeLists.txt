@@ -4,8 +4,12 @@ require(CURL curl/curl.h libcurl4-openssl-dev curl)
 require(CRYPTO openssl/evp.h libssl-dev crypto)
 require(EDIT histedit.h libedit-dev edit)
 
-file(GLOB program_sources CONFIGURE_DEPENDS cli/*.c hub/*.c)
+# The server's event loop is linked in where its archive exists, for the same reason.
+require(LIBEVENT event2/event.h libevent-dev libevent_core.a event_core)
+
+file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS cli/*.c hub/*.c server/*.c)
 add_executable(headrace ${program_sources})
 target_include_directories(headrace PRIVATE . ../src)
-target_link_libraries(headrace PRIVATE headrace_static ${CMAKE_DL_LIBS})
+target_link_libraries(headrace PRIVATE headrace_static ${LIBEVENT_LIBRARY} ${CMAKE_DL_LIBS})
+target_link_options(headrace PRIVATE LINKER:--build-id) # for the server's fingerprint
 set_target_properties(headrace PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -12,7 +12,7 @@ for group in "$@"; do
         want_unless gcc command -v cc
         want_unless cmake command -v cmake
         want_unless libcurl4-openssl-dev cc -E -include curl/curl.h -x c /dev/null
-        wanted+=(libc6-dev libpcre2-dev libutf8proc-dev libedit-dev libssl-dev ca-certificates)
+        wanted+=(libc6-dev libpcre2-dev libutf8proc-dev libedit-dev libevent-dev libssl-dev ca-certificates)
         ;;
     test)
         want_unless python3-venv python3 -c 'import ensurepip'

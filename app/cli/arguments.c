@@ -145,13 +145,16 @@ hr_status hr_cli_parse(const hr_cli_command *command, int count, char **words, h
 {
     /* No list can be longer than the call. */
     const size_t room = (size_t)count + 1;
-    hr_cli_texts operands = {.items = hr_arena_alloc(arguments->arena, room, sizeof(char *))};
-    arguments->stops.items = hr_arena_alloc(arguments->arena, room, sizeof(char *));
+    hr_cli_texts operands = {0};
+    hr_cli_texts *lists[] = {&operands,         &arguments->stops, &arguments->texts,
+                             &arguments->loras, &arguments->hosts, &arguments->origins};
+    for (size_t i = 0; i < HR_COUNT(lists); i++) {
+        lists[i]->items = hr_arena_alloc(arguments->arena, room, sizeof(char *));
+        if (!lists[i]->items)
+            return hr_fail_memory(error);
+    }
     arguments->biases.items = hr_arena_alloc(arguments->arena, room, sizeof(hr_logit_bias));
-    arguments->texts.items = hr_arena_alloc(arguments->arena, room, sizeof(char *));
-    arguments->loras.items = hr_arena_alloc(arguments->arena, room, sizeof(char *));
-    if (!operands.items || !arguments->texts.items || !arguments->stops.items || !arguments->loras.items ||
-        !arguments->biases.items)
+    if (!arguments->biases.items)
         return hr_fail_memory(error);
 
     bool options_ended = false;

@@ -54,6 +54,13 @@ typedef struct hr_cli_arguments {
 
     const char *type;
     const char *against;
+
+    const char *host, *alias, *api_key;
+    hr_cli_count port, parallel, queue, kv_memory, cache_memory, max_body, max_connections;
+    hr_cli_real timeout, receive_timeout;
+    hr_cli_texts hosts, origins;
+    bool embeds, reranks;
+    bool takes_any_task; /* with no `task`, the model does what it is for */
 } hr_cli_arguments;
 
 /* What an option takes, and so the type of its field. */
@@ -63,6 +70,7 @@ typedef enum hr_cli_kind {
     HR_CLI_NAME,   /* const char *, which may not */
     HR_CLI_CHOICE, /* const char *, one of the words of `value` */
     HR_CLI_COUNT,  /* hr_cli_count. With `least` at -1, that value means "not given", as it does to llama.cpp */
+    HR_CLI_SIZE,   /* hr_cli_count, of bytes. A number with no unit is in MiB, as it is to llama.cpp */
     HR_CLI_REAL,   /* hr_cli_real */
     HR_CLI_TEXTS,  /* hr_cli_texts, which each use adds to */
     HR_CLI_BIASES, /* hr_cli_biases, likewise */

@@ -5,6 +5,8 @@
 
 #define FIELD(kind, field) HR_CLI_##kind, offsetof(hr_cli_arguments, field)
 #define MOST_TOKENS INT32_MAX
+#define MOST_BYTES 0x1p44
+#define MOST_SECONDS 1e6
 #define SMALL_MODEL "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 static const hr_cli_option help[] = {
@@ -80,6 +82,38 @@ static const hr_cli_option chat[] = {
     {0},
 };
 
+static const hr_cli_option serving[] = {
+    {"--host", "HOST", FIELD(NAME, host), "default localhost; 0.0.0.0 or :: is every address"},
+    {"--port", "PORT", FIELD(COUNT, port), "default 8080; 0 takes a free one", 0, UINT16_MAX},
+    {"-a, --alias", "NAME", FIELD(NAME, alias), "the model's id; default: its own name"},
+    {"--api-key", "KEY", FIELD(NAME, api_key), "what clients must send; default: HEADRACE_API_KEY"},
+    {"--allow-origin", "ORIGIN", FIELD(TEXTS, origins), "a site whose pages may call it; may be repeated"},
+    {"--allow-host", "NAME", FIELD(TEXTS, hosts), "a name by which it is reached; may be repeated"},
+    {0},
+};
+
+static const hr_cli_option limits[] = {
+    {"-np, --parallel", "N", FIELD(COUNT, parallel), "replies in progress; default 64", -1, 4096},
+    {"--queue", "N", FIELD(COUNT, queue), "requests that wait beyond those; default 512", 0, 1000000},
+    {"--kv-memory", "SIZE", FIELD(SIZE, kv_memory), "the KV cache; default: what the device has left", 1024,
+     MOST_BYTES},
+    {"-cram, --cache-ram", "SIZE", FIELD(SIZE, cache_memory), "its part kept for reuse; default half, up to 4G", 0,
+     MOST_BYTES},
+    {"--max-body", "SIZE", FIELD(SIZE, max_body), "a request's body; default 32M", 1024, 1 << 30},
+    {"--max-connections", "N", FIELD(COUNT, max_connections), "default 1024", 1, 1000000},
+    {"-to, --timeout", "SECONDS", FIELD(REAL, timeout), "that a client may be idle; default 120", 0.01, MOST_SECONDS},
+    {"--receive-timeout", "SECONDS", FIELD(REAL, receive_timeout), "to send a whole request; default 120", 0.01,
+     MOST_SECONDS},
+    {0},
+};
+
+static const hr_cli_option task[] = {
+    {"--task", "generate|embed|rerank", FIELD(CHOICE, task), "default: it generates if it can"},
+    {"--embeddings, --embedding", NULL, FIELD(FLAG, embeds), "the same as --task embed"},
+    {"--reranking, --rerank", NULL, FIELD(FLAG, reranks), "the same as --task rerank"},
+    {0},
+};
+
 static const hr_cli_option query[] = {
     {"-q, --query", "TEXT", FIELD(TEXT, query), "what the texts are scored against"},
     {0},
@@ -152,6 +186,12 @@ const hr_cli_command hr_cli_commands[] = {
      SMALL_MODEL " --system 'Answer briefly.'",
      {{"Options", system_message}, {NULL, chat}, {NULL, help}, {SAMPLING_TITLE, sampling},
       {"Model", model}, {NULL, device}, {NULL, context}, {NULL, engine}}},
+
+    {"serve", hr_cli_serve, {"MODEL"}, "[--host HOST] [--port PORT] [options]",
+     "Serve a model to OpenAI's and Anthropic's clients, and a browser",
+     SMALL_MODEL " --port 8080",
+     {{"Server", serving}, {NULL, help}, {"Limits", limits}, {"Defaults of requests", chat}, {NULL, sampling},
+      {"Model", model}, {NULL, task}, {NULL, pooling}, {NULL, device}, {NULL, context}, {NULL, engine}}},
 
     {"embed", hr_cli_embed, {"MODEL"}, "[TEXT... | -f FILE] [options]",
      "Print a vector for each of many texts",

@@ -6,6 +6,7 @@
 
 hr_status hr_cli_run(const hr_cli_arguments *arguments, hr_error *error);
 hr_status hr_cli_chat(const hr_cli_arguments *arguments, hr_error *error);
+hr_status hr_cli_serve(const hr_cli_arguments *arguments, hr_error *error);
 hr_status hr_cli_embed(const hr_cli_arguments *arguments, hr_error *error);
 hr_status hr_cli_rerank(const hr_cli_arguments *arguments, hr_error *error);
 hr_status hr_cli_tokenize(const hr_cli_arguments *arguments, hr_error *error);

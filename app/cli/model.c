@@ -95,12 +95,14 @@ hr_status hr_cli_open_model(const hr_cli_arguments *arguments, hr_cli_model *mod
         .quantize = arguments->quantize,
         .loras = loras,
         .lora_count = arguments->loras.count,
-        .task = arguments->task ? arguments->task : "generate",
+        .task = arguments->task || arguments->takes_any_task ? arguments->task : "generate",
         .pooling = arguments->pooling,
+        .kv_limit = arguments->kv_memory.value,
     };
     HR_TRY(check_device_name(arguments->device, error));
     for (size_t i = 0; i < arguments->loras.count; i++)
         HR_TRY(read_lora(arguments->arena, arguments->loras.items[i], &loras[i], error));
+    model->loras = loras;
     HR_TRY(hr_hub_resolve(arguments->arena, arguments->model, HR_HUB_WHOLE, &model->path, error));
     HR_TRY(hr_model_open(model->path, &options, &model->model, error));
     explain_choice(hr_model_device(model->model));

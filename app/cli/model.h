@@ -6,6 +6,7 @@
 
 typedef struct hr_cli_model {
     const char *path;
+    const hr_lora *loras; /* one for each --lora */
     hr_model *model;
     hr_model_info info;
 } hr_cli_model;

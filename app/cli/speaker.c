@@ -48,6 +48,15 @@ static hr_status add_biases(const hr_cli_arguments *arguments, hr_sampling *samp
     return HR_OK;
 }
 
+hr_status hr_cli_sampling(const hr_cli_arguments *arguments, const hr_model *model, hr_sampling *sampling,
+                          hr_error *error)
+{
+    sampling->size = sizeof *sampling;
+    HR_TRY(hr_model_sampling(model, sampling, error));
+    apply_sampling(arguments, sampling);
+    return add_biases(arguments, sampling, error);
+}
+
 void hr_cli_speaker_reseed(hr_cli_speaker *speaker)
 {
     /* 32 bits are easy to type again, and survive readers of JSON that hold every number in a double. */
@@ -79,10 +88,7 @@ hr_status hr_cli_speaker_open(const hr_cli_arguments *arguments, hr_cli_speaker 
     speaker->arguments = arguments;
     HR_TRY(hr_cli_open_model(arguments, &speaker->model, error));
     HR_TRY(open_template(speaker, error));
-    speaker->sampling.size = sizeof speaker->sampling;
-    HR_TRY(hr_model_sampling(speaker->model.model, &speaker->sampling, error));
-    apply_sampling(arguments, &speaker->sampling);
-    HR_TRY(add_biases(arguments, &speaker->sampling, error));
+    HR_TRY(hr_cli_sampling(arguments, speaker->model.model, &speaker->sampling, error));
     hr_cli_speaker_reseed(speaker);
     return hr_sequence_open(speaker->model.model, &speaker->sequence, error);
 }

@@ -16,6 +16,10 @@ typedef struct hr_cli_speaker {
     hr_cli_think think;
 } hr_cli_speaker;
 
+/* The model's sampling under the options, but for --seed. */
+hr_status hr_cli_sampling(const hr_cli_arguments *arguments, const hr_model *model, hr_sampling *sampling,
+                          hr_error *error);
+
 /* Close a speaker on failure too. It starts as zeros. */
 hr_status hr_cli_speaker_open(const hr_cli_arguments *arguments, hr_cli_speaker *speaker, hr_error *error);
 void hr_cli_speaker_close(hr_cli_speaker *speaker);

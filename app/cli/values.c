@@ -8,6 +8,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 static hr_status parse_count(const hr_cli_option *option, const char *name, const char *text, hr_cli_count *count,
                              hr_error *error)
@@ -25,6 +26,25 @@ static hr_status parse_count(const hr_cli_option *option, const char *name, cons
         return hr_fail(error, HR_ERROR_ARGUMENT, "%s needs a whole number from %" PRIu64 " to %" PRIu64 ", not '%s'",
                        name, least, most, text);
     *count = (hr_cli_count){value, true};
+    return HR_OK;
+}
+
+/* Every unit is a power of 1024, however it is spelled: 4G, 4 GB, 4GiB. */
+static hr_status parse_size(const hr_cli_option *option, const char *name, const char *text, hr_cli_count *size,
+                            hr_error *error)
+{
+    static const char units[] = "BKMGT";
+    char *rest = NULL;
+    const double number = strtod(text, &rest);
+    rest += *rest == ' ';
+    const char *unit = strchr(units, *rest ? toupper((unsigned char)*rest++) : 'M');
+    const bool is_spelled = unit && (!*rest || strcasecmp(rest, "B") == 0 || strcasecmp(rest, "iB") == 0);
+    const double bytes = is_spelled && isdigit((unsigned char)text[0]) ? ldexp(number, 10 * (int)(unit - units)) : NAN;
+    if (!(bytes >= option->least && bytes <= option->most))
+        return hr_fail(error, HR_ERROR_ARGUMENT,
+                       "%s needs a size from %.0fK to %.0fG, such as 512M or 1.5G, not '%s'; a bare number is in MiB",
+                       name, ldexp(option->least, -10), ldexp(option->most, -30), text);
+    *size = (hr_cli_count){(uint64_t)bytes, true};
     return HR_OK;
 }
 
@@ -92,6 +112,8 @@ hr_status hr_cli_set_option(const hr_cli_option *option, const char *name, const
         return HR_OK;
     case HR_CLI_COUNT:
         return parse_count(option, name, text, field, error);
+    case HR_CLI_SIZE:
+        return parse_size(option, name, text, field, error);
     case HR_CLI_REAL:
         return parse_real(option, name, text, field, error);
     case HR_CLI_BIASES:
