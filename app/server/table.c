@@ -2,6 +2,7 @@
 #include "server/table.h"
 
 #include "base/numbers.h"
+#include "server/page/page.h"
 #include "server/routes.h"
 
 /* The first row that fits counts, so a fixed path goes before one with an operand. */
@@ -47,13 +48,14 @@ bool hr_endpoint_takes(const hr_endpoint *endpoint, const char *method)
 const hr_endpoint *hr_endpoint_find(const char *method, const char *path, size_t *operand)
 {
     const hr_endpoint *other = NULL;
-    for (size_t i = 0; i < HR_COUNT(endpoints); i++) {
+    for (size_t i = 0; i < HR_COUNT(endpoints) + hr_page_endpoint_count; i++) {
+        const hr_endpoint *row = i < HR_COUNT(endpoints) ? &endpoints[i] : &hr_page_endpoints[i - HR_COUNT(endpoints)];
         *operand = 0;
-        if (!has_path(&endpoints[i], path, operand))
+        if (!has_path(row, path, operand))
             continue;
-        if (hr_endpoint_takes(&endpoints[i], method))
-            return &endpoints[i];
-        other = other != NULL ? other : &endpoints[i];
+        if (hr_endpoint_takes(row, method))
+            return row;
+        other = other != NULL ? other : row;
     }
     *operand = 0;
     return other;

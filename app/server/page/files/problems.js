@@ -1,0 +1,23 @@
+// Puts a failed request into words. The server's own message, which names the cause, is the detail where there is one.
+import { requestOptions, systemPrompt } from "./settings.js";
+
+const GONE = {
+  title: "The server cannot be reached",
+  detail: "Check that headrace serve is still running. Nothing that you wrote is lost.",
+};
+
+// Gives {title, detail, remedy}. The remedy is "retry", "key", "new chat", "settings" or null.
+export function explain({ status, code, param, message }) {
+  const problem = (title, remedy = "retry", detail = message) => ({ title, detail, remedy });
+  if (status === 0 || status === 502 || status === 504) return { ...GONE, remedy: "retry" };
+  if (status === 401) return problem("The server needs an API key", "key");
+  if (status === 403) return problem("The server refuses this address");
+  if (status === 429) return problem("The server is busy");
+  if (status === 503) return problem("The server is not ready");
+  if (code === "context_length_exceeded") return problem("The conversation is too long for the model", "new chat");
+  if (status === 413) return problem("The conversation is too large to send", "new chat");
+  // A template may refuse a system prompt or a level of thinking, and the fault is then the messages'.
+  const mayBeSetting = param in requestOptions() || systemPrompt() || requestOptions().reasoning_effort;
+  if (status === 400) return problem("The server refused the request", mayBeSetting ? "settings" : null);
+  return problem("The reply failed", "retry", message || `The server answered with status ${status}.`);
+}
