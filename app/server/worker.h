@@ -37,6 +37,8 @@ void hr_worker_stop(hr_worker *worker);
 bool hr_worker_submit(hr_worker *worker, hr_job *job, bool is_light);
 /* A job that has something new for hr_worker_write, or NULL. */
 hr_job *hr_worker_news(hr_worker *worker);
+/* Whether the readers are done with a job, so that the loop may use what `read` set though there is no news. */
+bool hr_worker_has_read(hr_worker *worker, const hr_job *job);
 /* Has the route write what is new, until `out` holds `room` bytes; the rest keeps for another call. True once the reply
  * is whole in `out`, or its fault is. */
 bool hr_worker_write(hr_worker *worker, hr_job *job, size_t room);

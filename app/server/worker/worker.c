@@ -166,6 +166,14 @@ hr_job *hr_worker_news(hr_worker *worker)
     return ticket != NULL ? ticket->job : NULL;
 }
 
+bool hr_worker_has_read(hr_worker *worker, const hr_job *job)
+{
+    pthread_mutex_lock(&worker->lock);
+    const bool has_read = job->ticket->stage > HR_STAGE_READING;
+    pthread_mutex_unlock(&worker->lock);
+    return has_read;
+}
+
 /* False if `room` ran out first. */
 static bool write_deltas(hr_job *job, hr_deltas *deltas, size_t room)
 {
