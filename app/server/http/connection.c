@@ -14,7 +14,6 @@
 
 #include "base/os.h"
 #include "server/http/exchange.h"
-#include "server/http/response.h"
 
 enum {
     READ_BYTES = 64 << 10,
@@ -138,13 +137,20 @@ static void end_exchange(hr_connection *c)
     }
 }
 
+/* A request that has come but was not yet read is work in hand. */
+static bool is_idle(const hr_connection *c)
+{
+    char byte = 0;
+    return c->exchange.phase == HR_AT_HEAD && c->exchange.began == 0 && recv(c->socket, &byte, 1, MSG_PEEK) <= 0;
+}
+
 /* A client that has only stopped sending looks like one that left. It still gets a reply that costs the engine
  * nothing. */
 static bool is_abandoned(const hr_connection *c)
 {
     const hr_exchange *exchange = &c->exchange;
     if (!c->has_ended)
-        return false;
+        return c->loop->is_stopping && is_idle(c);
     return c->linger_until > 0 || is_reading(c) || (exchange->phase == HR_AT_WORK && !exchange->endpoint->is_light);
 }
 
@@ -162,18 +168,17 @@ static double deadline_of(const hr_connection *c)
         return fmin(idle, c->active + LINGER_SECONDS);
     if (c->exchange.phase != HR_AT_WORK || has_output(c))
         return idle;
-    return c->exchange.is_open ? c->active + fmin(COMMENT_SECONDS, options->idle_seconds) : INFINITY;
+    return c->active + fmin(COMMENT_SECONDS, options->idle_seconds);
 }
 
 static void expire(hr_connection *c)
 {
-    static const char comment[] = ": keep-alive\n\n";
     hr_exchange *exchange = &c->exchange;
     if (is_reading(c) && exchange->began > 0) {
         hr_exchange_refuse(exchange, 408,
                            "the request came too slowly; see the server's --timeout and --receive-timeout");
     } else if (exchange->phase == HR_AT_WORK && !has_output(c)) {
-        hr_respond_events(exchange, comment, sizeof comment - 1, false);
+        hr_exchange_keep_alive(exchange);
     } else {
         hr_exchange_end(exchange, 408);
         c->is_closed = true;
@@ -184,12 +189,10 @@ static void expire(hr_connection *c)
 
 static bool wait_for_events(hr_connection *c)
 {
-    const double deadline = deadline_of(c), seconds = fmax(deadline - hr_seconds(), 0);
+    const double seconds = fmax(deadline_of(c) - hr_seconds(), 0);
     /* News that did not fit waits for the next turn of the loop, so that the other clients get theirs. */
     if ((has_output(c) || c->exchange.has_news) && event_add(c->writable, NULL) != 0)
         return false;
-    if (isinf(deadline))
-        return event_del(c->timer) == 0;
     const struct timeval wait = {(time_t)seconds, (suseconds_t)(fmod(seconds, 1) * 1e6)};
     return event_add(c->timer, &wait) == 0;
 }
@@ -201,9 +204,10 @@ static void advance(hr_connection *c)
     while (!c->is_closed && c->linger_until == 0) {
         if (is_reading(c))
             read_input(c);
-        if (c->exchange.has_news && !has_output(c))
-            c->active = hr_seconds(); /* until now it was waiting for us */
+        const bool was_waiting = !has_output(c);
         hr_exchange_write(&c->exchange);
+        if (was_waiting && has_output(c)) /* only now is it the client's turn */
+            c->active = hr_seconds();
         if (c->exchange.is_broken)
             break;
         send_output(c);
@@ -240,13 +244,6 @@ void hr_connection_notify(hr_connection *connection)
 }
 
 /* All connections */
-
-/* A request that has come but was not yet read is work in hand. */
-static bool is_idle(const hr_connection *c)
-{
-    char byte = 0;
-    return c->exchange.phase == HR_AT_HEAD && c->exchange.began == 0 && recv(c->socket, &byte, 1, MSG_PEEK) <= 0;
-}
 
 /* A client expects that a connection that it keeps for later may be closed. */
 static bool make_room(hr_loop *loop)

@@ -256,6 +256,24 @@ static void let_go(hr_exchange *exchange)
     exchange->held = 0;
 }
 
+/* Clients and proxies give up on a head that takes minutes, as it may behind a queue or a long prompt. So a silent
+ * stream opens before its route does. */
+void hr_exchange_keep_alive(hr_exchange *exchange)
+{
+    static const char comment[] = ": keep-alive\n\n";
+    if (hr_worker_has_read(exchange->loop->worker, exchange->job) && exchange->job->is_stream)
+        hr_respond_events(exchange, comment, sizeof comment - 1, false);
+}
+
+/* A route that never opened wrote its fault as a body. Every API's clients take that as the data of this event. */
+static void respond_late_fault(hr_exchange *exchange, const hr_bytes *body)
+{
+    static const char start[] = "event: error\ndata: ";
+    hr_respond_events(exchange, start, sizeof start - 1, false);
+    hr_respond_events(exchange, body->data, body->length, false);
+    hr_respond_events(exchange, "\n\n", 2, true);
+}
+
 void hr_exchange_write(hr_exchange *exchange)
 {
     hr_job *job = exchange->job;
@@ -267,11 +285,13 @@ void hr_exchange_write(hr_exchange *exchange)
         exchange->is_broken |= job->out.failed;
         hr_respond_events(exchange, job->out.data, job->out.length, is_whole);
         hr_bytes_truncate(&job->out, 0);
-        if (is_whole && job->fault.status != 0) /* for the log, since the client has had its 200 */
-            exchange->outcome.status = job->fault.status;
+    } else if (is_whole && exchange->is_open) {
+        respond_late_fault(exchange, &job->out);
     } else if (is_whole) {
         hr_respond(exchange, job->fault.status != 0 ? job->fault.status : 200, HR_JSON_TYPE, &job->out);
     }
+    if (is_whole && job->fault.status != 0) /* for the log, though a stream has had its 200 */
+        exchange->outcome.status = job->fault.status;
     if (is_whole)
         let_go(exchange);
 }

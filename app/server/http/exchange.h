@@ -48,6 +48,8 @@ size_t hr_exchange_read(hr_exchange *exchange, const char *data, size_t length);
 void hr_exchange_refuse(hr_exchange *exchange, int status, const char *format, ...) HR_PRINTF(3);
 /* Moves the job's news to the output, as far as a stream may run ahead of its reader. */
 void hr_exchange_write(hr_exchange *exchange);
+/* For a job that has been silent for a while. A stream gets a comment, and nothing else needs one. */
+void hr_exchange_keep_alive(hr_exchange *exchange);
 /* Logs and counts it, if it began, and frees what it holds. `status`, unless 0, says why the reply was not all sent. */
 void hr_exchange_end(hr_exchange *exchange, int status);
 
