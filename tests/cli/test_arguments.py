@@ -8,6 +8,7 @@ from support import ROOT
 COMMANDS = [
     "run",
     "chat",
+    "serve",
     "embed",
     "rerank",
     "tokenize",
@@ -84,6 +85,15 @@ def test_each_command_has_help_and_the_manual_has_each_of_its_options(headrace, 
         ("run m -p caf\udce9", "the text of -p is not UTF-8 at byte 3"),
         ("run m -p a --raw --system b", "cannot go with --system"),
         ("run m", "standard input is empty"),
+        ("serve m --port 65536", "from 0 to 65535"),
+        ("serve m --kv-memory 4X", "--kv-memory needs a size"),
+        ("serve m --cache-ram nan", "not 'nan'"),
+        ("serve m --max-body 1000000", "a bare number is in MiB"),
+        ("serve m --api-key=", "not empty"),
+        ("serve m --api-key ,", "--api-key needs a key"),
+        ("serve m --allow-host llm:8080", "a name with no port"),
+        ("serve m --allow-origin localhost:3000", "a scheme and a host"),
+        ("serve m --allow-origin http://a.example/app", "a scheme and a host"),
         ("template m", "--request FILE is missing"),
         ("bench m --ops", "takes no model"),
         ("bench m -p 0 -n 0", "nothing to time"),
@@ -117,4 +127,4 @@ def test_two_dashes_end_the_options(headrace):
 def test_the_program_starts_without_the_libraries_that_it_loads_on_need(headrace):
     needed = headrace(env={"LD_TRACE_LOADED_OBJECTS": "1"}).stdout.decode()
     assert "libc.so" in needed
-    assert not re.search("curl|edit|crypto|ssl", needed)
+    assert not re.search("curl|edit|crypto|ssl|event", needed)
