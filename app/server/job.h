@@ -18,6 +18,7 @@ typedef struct hr_fault {
     const char *code; /* such as "context_length_exceeded", or NULL */
     char param[128];  /* the field at fault, or empty */
     char message[sizeof((hr_error *)0)->message];
+    size_t prompt_count; /* of a prompt that is too long, which each API words its own way; otherwise 0 */
 } hr_fault;
 
 /* A stretch of a reply: its reasoning, its answer, or one call. */

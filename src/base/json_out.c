@@ -64,6 +64,14 @@ void hr_json_put_tokens(hr_bytes *out, const char *key, const int32_t *tokens, s
     hr_bytes_append_byte(out, ']');
 }
 
+void hr_json_put_given(hr_bytes *out, const char *key, const hr_json *value)
+{
+    if (value == NULL)
+        return;
+    hr_json_put_key(out, key);
+    hr_json_put_value(out, value);
+}
+
 void hr_json_put_members(hr_bytes *out, const hr_json *object, const char *except)
 {
     for (size_t i = 0; object && i < object->count; i++) {

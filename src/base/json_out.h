@@ -19,6 +19,8 @@ void hr_json_put_tokens(hr_bytes *out, const char *key, const int32_t *tokens, s
 void hr_json_put_raw(hr_bytes *out, const char *key, const char *json);
 /* Writes a parsed value again. */
 void hr_json_put_value(hr_bytes *out, const hr_json *value);
+/* Likewise as a member, unless it is NULL. */
+void hr_json_put_given(hr_bytes *out, const char *key, const hr_json *value);
 /* Writes the members of `object`, which may be NULL, into the open object, but for those named `except`. */
 void hr_json_put_members(hr_bytes *out, const hr_json *object, const char *except);
 

@@ -47,6 +47,7 @@ static bool check_prompt(hr_job *job, const hr_api_prompt *prompt, const char *n
         return true;
     /* Agents know this fault by its code or by the words "maximum context length", and then shorten their history. */
     job->fault.code = "context_length_exceeded";
+    job->fault.prompt_count = prompt->count;
     return hr_job_refuse(job, 400, name,
                          "the model's maximum context length is %zu tokens, but the prompt has %zu tokens; shorten it",
                          context, prompt->count);

@@ -10,14 +10,6 @@
 static const char use_schema[] = "give a JSON Schema in response_format";
 static const char use_tools[] = "use tools, tool_choice and tool_calls, which replaced it";
 
-static void put_member(hr_bytes *out, const char *key, const hr_json *value)
-{
-    if (value == NULL)
-        return;
-    hr_json_put_key(out, key);
-    hr_json_put_value(out, value);
-}
-
 /* The library's messages name a field as "the request's messages[2].content". */
 static bool fail_in(hr_job *job, const char *fallback, const hr_error *error)
 {
@@ -117,7 +109,7 @@ static bool put_schema(hr_job *job, hr_bytes *out, const hr_json *schema, const 
     if (!hr_field_check(job, schema, name, HR_JSON_OBJECT))
         return false;
     hr_json_put_raw(out, "response_format", "{\"type\": \"json_schema\", \"json_schema\": {\"name\": \"answer\"");
-    put_member(out, "schema", schema);
+    hr_json_put_given(out, "schema", schema);
     hr_bytes_append_text(out, "}}");
     return true;
 }
@@ -159,7 +151,7 @@ static bool put_format(hr_job *job, hr_bytes *out, const hr_json *request)
     if (wants_object && standard == NULL)
         hr_json_put_raw(out, "response_format", "{\"type\": \"json_object\"}");
     else
-        put_member(out, "response_format", format);
+        hr_json_put_given(out, "response_format", format);
     return true;
 }
 
@@ -181,7 +173,7 @@ static bool write_request(hr_job *job, const hr_json *request, hr_bytes *out)
         !put_variables(job, out, request) || !put_format(job, out, request))
         return false;
     for (size_t i = 0; i < HR_COUNT(as_they_are); i++)
-        put_member(out, as_they_are[i], hr_json_get(request, as_they_are[i]));
+        hr_json_put_given(out, as_they_are[i], hr_json_get(request, as_they_are[i]));
     hr_bytes_append_byte(out, '}');
     return !out->failed || hr_job_fail_memory(job);
 }
