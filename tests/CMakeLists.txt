@@ -18,3 +18,6 @@ foreach(source ${programs})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
+
+target_sources(test_server_store PRIVATE ../app/server/api/store.c)
+target_include_directories(test_server_store PRIVATE ../app)

@@ -9,6 +9,11 @@
 static const hr_endpoint endpoints[] = {
     {"POST", "/v1/chat/completions", &hr_route_chat},
     {"POST", "/v1/completions", &hr_route_completions},
+    {"POST", "/v1/responses", &hr_route_responses},
+    {"GET", "/v1/responses/{id}", &hr_route_response_get, .is_light = true},
+    {"DELETE", "/v1/responses/{id}", &hr_route_response_delete, .is_light = true},
+    {"POST", "/v1/messages", &hr_route_messages},
+    {"POST", "/v1/messages/count_tokens", &hr_route_count_tokens, .is_light = true},
     {"POST", "/v1/embeddings", &hr_route_embeddings},
     {"POST", "/v1/rerank", &hr_route_rerank},
     {"POST", "/v1/reranking", &hr_route_rerank},
