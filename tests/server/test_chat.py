@@ -310,7 +310,7 @@ def faulty(tmp_path_factory):
     def edit(_, tensors):
         tensors["model.embed_tokens.weight"][5] = np.nan
 
-    folder = tiny_models.write(tmp_path_factory.mktemp("faulty"), "llama", edit, max_position_embeddings=4096)
+    folder = tiny_models.write(tmp_path_factory.mktemp("faulty"), "llama3", edit, max_position_embeddings=4096)
     (folder / "generation_config.json").write_text(json.dumps({"suppress_tokens": [60]}))
     with Server(folder) as started:
         yield started
