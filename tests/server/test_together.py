@@ -7,6 +7,7 @@ import signal
 from contextlib import ExitStack, closing
 
 import pytest
+from support import embedders
 from support.gpu import ON_GPU
 from support.server import PATIENCE, Reply, Server
 from support.tiny_tokenizers import WORDS
@@ -59,17 +60,17 @@ def choices(reply):
     return found
 
 
-def send_together(server):
+def send_together(server, requests=REQUESTS, read=choices):
     """The server is held still until every request is in its socket."""
     with ExitStack() as stack:
         server.process.send_signal(signal.SIGSTOP)
         connections = []
-        for route, body in REQUESTS:
+        for route, body in requests:
             connection = http.client.HTTPConnection(server.host, server.port, timeout=PATIENCE)
             connections.append(stack.enter_context(closing(connection)))
             connection.request("POST", route, json.dumps(body).encode())
         server.process.send_signal(signal.SIGCONT)
-        return [choices(Reply.of(connection.getresponse())) for connection in connections]
+        return [read(Reply.of(connection.getresponse())) for connection in connections]
 
 
 @pytest.fixture(scope="module", params=["cpu", ON_GPU])
@@ -114,3 +115,13 @@ def test_replies_that_were_paused_for_memory_end_the_same(model, alone):
         assert send_together(server) == alone
         metrics = server.metrics()
     assert metrics["pauses_total"] > 0 and metrics["kv_bytes"] <= 2 * one_reply
+
+
+def test_embeddings_sent_together_get_what_each_gets_alone_and_only_their_own_faults(device, tmp_path):
+    bodies = [{"input": embedders.TEXTS[i % 4 : i % 4 + 1 + i % 2], "truncate": i > 40} for i in range(48)]
+    bodies[20]["input"] = bodies[44]["input"] = embedders.TEXTS  # the last is too long
+    requests = [("/v1/embeddings", body) for body in bodies]
+    with Server(embedders.write(tmp_path, "bert_mean"), "--device", device) as server:
+        alone = [server.request("POST", route, body).json() for route, body in requests]
+        assert [i for i, reply in enumerate(alone) if "error" in reply] == [20]
+        assert send_together(server, requests, Reply.json) == alone

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "base/os.h"
+#include "server/worker/batch.h"
 #include "server/worker/kept.h"
 
 /* A reply in progress. */
@@ -105,10 +106,13 @@ static void drop_released(hr_engine *engine)
 
 /* Starting jobs */
 
-static hr_ticket *take_waiting(hr_worker *worker)
+/* The job that has waited longest, or NULL. With `joined`, only if it can be added there. */
+static hr_ticket *take_waiting(hr_worker *worker, hr_joined *joined)
 {
     pthread_mutex_lock(&worker->lock);
     hr_ticket *ticket = TAILQ_FIRST(&worker->stages[HR_STAGE_WAITING]);
+    if (ticket != NULL && joined != NULL && !hr_joined_add(joined, ticket))
+        ticket = NULL;
     if (ticket != NULL) {
         hr_ticket_move(worker, ticket, HR_STAGE_WORKING);
         ticket->admitted = hr_seconds();
@@ -132,30 +136,32 @@ static hr_status start_choice(hr_engine *engine, hr_ticket *ticket, hr_error *er
     return hr_sequence_start(sequence, choice->prompt, choice->prompt_count, &choice->sampling, error);
 }
 
-static bool is_wanted(void *user, size_t texts_done)
+/* False, with nothing ended, if several failed together. */
+static bool run_joined(hr_engine *engine, hr_joined *joined)
 {
-    (void)texts_done;
-    const hr_ticket *ticket = user;
-    return !ticket->is_released;
+    hr_error error;
+    const hr_status status = hr_joined_run(joined, engine->worker->model, &error);
+    if (status != HR_OK && joined->count > 1)
+        return false;
+    for (size_t i = 0; i < joined->count; i++) {
+        const hr_batch *batch = &joined->tickets[i]->job->batch;
+        for (size_t text = 0; status == HR_OK && text < batch->count; text++)
+            engine->counts.prompt_tokens += batch->options.token_counts[text];
+        end_job(engine, joined->tickets[i], status == HR_OK ? NULL : &error);
+    }
+    return true;
 }
 
-static hr_status run_batch(hr_engine *engine, hr_ticket *ticket, hr_error *error)
+static void run_batches(hr_engine *engine, hr_ticket *first)
 {
-    hr_model *model = engine->worker->model;
-    const hr_batch *batch = &ticket->job->batch;
-    hr_embed_options options = batch->options;
-    options.progress = is_wanted;
-    options.user = ticket;
-    if (batch->query != NULL)
-        HR_TRY(hr_rerank(model, batch->query, batch->query_length, batch->texts, batch->lengths, batch->count, &options,
-                         batch->results, error));
-    else if (batch->tokens != NULL)
-        HR_TRY(hr_embed_tokens(model, batch->tokens, batch->lengths, batch->count, &options, batch->results, error));
-    else
-        HR_TRY(hr_embed(model, batch->texts, batch->lengths, batch->count, &options, batch->results, error));
-    for (size_t i = 0; options.token_counts != NULL && i < batch->count; i++)
-        engine->counts.prompt_tokens += options.token_counts[i];
-    return HR_OK;
+    hr_joined joined = {0};
+    hr_joined_add(&joined, first);
+    while (take_waiting(engine->worker, &joined) != NULL)
+        continue;
+    if (run_joined(engine, &joined))
+        return;
+    for (size_t i = 0; i < joined.count; i++) /* so that each fault goes to the job that has it */
+        run_joined(engine, &(hr_joined){.tickets = {joined.tickets[i]}, .count = 1});
 }
 
 /* A model either generates or embeds, so a batch never stalls a stream. */
@@ -163,15 +169,15 @@ static void admit(hr_engine *engine)
 {
     while (engine->counts.running < engine->worker->options.parallel) {
         if (engine->admitting == NULL)
-            engine->admitting = take_waiting(engine->worker);
+            engine->admitting = take_waiting(engine->worker, NULL);
         hr_ticket *ticket = engine->admitting;
         if (ticket == NULL)
             return;
-        hr_error error;
         if (ticket->job->choice_count == 0) {
-            end_job(engine, ticket, run_batch(engine, ticket, &error) == HR_OK ? NULL : &error);
+            run_batches(engine, ticket);
             return;
         }
+        hr_error error;
         if (start_choice(engine, ticket, &error) != HR_OK)
             end_job(engine, ticket, &error);
         else if (ticket->started == ticket->job->choice_count)
