@@ -115,6 +115,7 @@ UNSUPPORTED = {
     "mirostat": 2,
     "typical_p": 0.9,
     "min_tokens": 5,
+    "thinking_budget_tokens": 0,
     "stop_token_ids": [5],
     "truncate_prompt_tokens": 5,
 }
@@ -173,6 +174,26 @@ def test_a_faulty_field_is_refused_by_name(server):
 def test_the_role_developer_is_system(server):
     developer, system = ([{"content": "Be brief.", "role": role}, *user("a")] for role in ("developer", "system"))
     assert prompt(server, messages=developer) == prompt(server, messages=system)
+
+
+def test_an_effort_becomes_the_nearest_that_the_template_takes(tiny_model, tmp_path):
+    template = tmp_path / "efforts.jinja"
+    template.write_text(
+        "{% if reasoning_effort is defined and reasoning_effort not in ['none', 'medium', 'xhigh'] %}"
+        "{{ raise_exception('no such effort') }}{% endif %}{{ reasoning_effort }} {{ enable_thinking }}"
+    )
+    with Server(tiny_model("llama"), "--chat-template", template) as picky:
+        for effort, expected in {
+            "none": "none False",
+            "minimal": "medium True",
+            "medium": "medium True",
+            "high": "xhigh True",
+            "max": "xhigh True",
+        }.items():
+            tokens = prompt(picky, reasoning_effort=effort)
+            assert post(picky, "/detokenize", {"tokens": tokens})["content"] == expected
+        body = {"messages": user("a"), "chat_template_kwargs": {"reasoning_effort": "high"}}
+        assert "no such effort" in refusal(picky, CHAT, body).message
 
 
 def test_a_control_token_in_a_message_stays_text(server):

@@ -11,6 +11,8 @@
 
 enum { ID_COLUMN, LOGPROB_COLUMN };
 
+static const char use_effort[] = "reasoning is never cut short; use reasoning_effort";
+
 static const hr_unsupported unsupported[] = {
     {"modalities", "[\"text\"]|[]", "the model writes only text"},
     {"audio", NULL, "the model writes only text"},
@@ -21,7 +23,9 @@ static const hr_unsupported unsupported[] = {
     {"verbosity", "\"medium\"", "say how long the answer should be in a message"},
     {"service_tier", "\"auto\"|\"default\"", "there is one tier; leave it out"},
     {"echo", "false", "only /v1/completions repeats the prompt"},
-    {"add_special_tokens", "false", "the chat template decides on them"},
+    {"reasoning_budget_tokens", "-1", use_effort},
+    {"thinking_budget_tokens", "-1", use_effort},
+    {"thinking_token_budget", "-1", use_effort},
     {"include_reasoning", "true", "reasoning always comes in its own field, which a client may drop"},
     {"reasoning_format", "\"auto\"|\"deepseek\"", "reasoning always comes in its own field"},
 };

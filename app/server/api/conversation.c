@@ -6,6 +6,7 @@
 #include "base/json_out.h"
 #include "base/numbers.h"
 #include "server/api/fields.h"
+#include "server/api/variables.h"
 
 static const char use_schema[] = "give a JSON Schema in response_format";
 static const char use_tools[] = "use tools, tool_choice and tool_calls, which replaced it";
@@ -53,31 +54,6 @@ static bool put_messages(hr_job *job, hr_bytes *out, const hr_json *request)
         if (!put_message(job, out, &messages->items[i], i))
             return false;
     hr_bytes_append_byte(out, ']');
-    return true;
-}
-
-/* Variables */
-
-/* Of repeated keys the last counts, so the request's own variables go over its effort, and that over the server's. */
-static bool put_variables(hr_job *job, hr_bytes *out, const hr_json *request)
-{
-    static const char efforts[] = "none|minimal|low|medium|high|xhigh|max";
-    const hr_json *own = NULL, *reasoning = NULL;
-    const char *effort = NULL;
-    if (!hr_field(job, request, "chat_template_kwargs", HR_JSON_OBJECT, &own) ||
-        !hr_field(job, request, "reasoning", HR_JSON_OBJECT, &reasoning) ||
-        !hr_field_word(job, reasoning, "reasoning.effort", efforts, &effort) ||
-        !hr_field_word(job, request, "reasoning_effort", efforts, &effort))
-        return false;
-    hr_json_put_raw(out, "chat_template_kwargs", "{");
-    hr_json_put_members(out, job->service->variables, NULL);
-    if (effort != NULL) {
-        hr_json_put_text(out, "reasoning_effort", effort);
-        hr_json_put_bool(out, "enable_thinking", strcmp(effort, "none") != 0);
-        hr_json_put_bool(out, "thinking", strcmp(effort, "none") != 0);
-    }
-    hr_json_put_members(out, own, NULL);
-    hr_bytes_append_byte(out, '}');
     return true;
 }
 
@@ -164,13 +140,14 @@ static bool write_request(hr_job *job, const hr_json *request, hr_bytes *out)
     static const hr_unsupported unsupported[] = {
         {"functions", "[]", use_tools},
         {"function_call", "\"none\"|\"auto\"", use_tools},
+        {"add_special_tokens", "false", "the chat template decides on them"},
         {"chat_template", NULL, "the template is chosen when the server starts, with --chat-template"},
     };
     if (job->service->chat == NULL)
         return hr_job_refuse(job, 400, "messages", "%s; or send a prompt to /v1/completions", job->service->no_chat);
     hr_bytes_append_byte(out, '{');
     if (!hr_fields_unsupported(job, request, unsupported, HR_COUNT(unsupported)) || !put_messages(job, out, request) ||
-        !put_variables(job, out, request) || !put_format(job, out, request))
+        !hr_api_put_variables(job, out, request) || !put_format(job, out, request))
         return false;
     for (size_t i = 0; i < HR_COUNT(as_they_are); i++)
         hr_json_put_given(out, as_they_are[i], hr_json_get(request, as_they_are[i]));
