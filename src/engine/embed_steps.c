@@ -35,7 +35,7 @@ static hr_status prepare_run(batcher *b, size_t index, size_t done, size_t count
     hr_kv_text *cache = &b->caches[index % b->most_runs];
     if (done == 0)
         HR_TRY(hr_kv_assign(&b->model->kv, cache, b->tokens + text->start, text->count, 0, error));
-    HR_TRY(hr_kv_prepare(&b->model->kv, cache, count, run, error));
+    HR_TRY(hr_kv_prepare(&b->model->kv, cache, count, run == b->runs, run, error));
     run->second_type = text->second_type;
     return HR_OK;
 }

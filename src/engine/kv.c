@@ -30,23 +30,53 @@ static bool in_snapshot(const hr_kv_group *group, const hr_kv_text *text, size_t
     return false;
 }
 
-static void drop_snapshot(hr_kv *kv, hr_snapshots *snapshots, size_t s)
+/* Gives back those of a table's entries, from `first` up to `end`, that neither the window nor a snapshot holds. */
+static void drop_unseen(hr_kv *kv, hr_kv_text *text, size_t g, size_t first, size_t end)
 {
+    hr_kv_group *group = &kv->groups[g];
+    end = hr_min(end, first_needed(group, text->computed));
+    for (size_t n = first; n < end; n++)
+        if (!in_snapshot(group, text, n))
+            hr_page_drop(group, &text->tables[g].pages[n]);
+}
+
+static void drop_snapshot(hr_kv *kv, hr_kv_text *text, size_t s)
+{
+    hr_snapshots *snapshots = &text->snapshots;
+    const size_t position = snapshots->at[s].position;
     hr_page_drop(&kv->groups[HR_STATE_GROUP], &snapshots->at[s].state);
     snapshots->count--;
     memmove(&snapshots->at[s], &snapshots->at[s + 1], (snapshots->count - s) * sizeof *snapshots->at);
+    for (size_t g = 0; g < kv->group_count; g++)
+        drop_unseen(kv, text, g, first_needed(&kv->groups[g], position - 1), pages_before(position));
 }
 
-static void add_snapshot(hr_kv *kv, hr_snapshots *snapshots, hr_snapshot snapshot)
+static void add_snapshot(hr_kv *kv, hr_kv_text *text, hr_snapshot snapshot)
 {
+    hr_snapshots *snapshots = &text->snapshots;
     if (snapshots->count == HR_MAX_SNAPSHOTS)
-        drop_snapshot(kv, snapshots, hr_snapshots_least_useful(snapshots, &snapshot));
+        drop_snapshot(kv, text, hr_snapshots_least_useful(snapshots, &snapshot));
     snapshots->at[snapshots->count++] = snapshot;
+}
+
+/* The earliest goes first, but a state that others name too would free nothing. */
+bool hr_kv_give_up_snapshot(hr_kv *kv, hr_kv_text *text)
+{
+    const hr_snapshots *snapshots = &text->snapshots;
+    if (snapshots->count == 0)
+        return false;
+    size_t s = 0;
+    while (kv->has_state && s + 1 < snapshots->count &&
+           hr_page_is_shared(&kv->groups[HR_STATE_GROUP], snapshots->at[s].state))
+        s++;
+    drop_snapshot(kv, text, s);
+    return true;
 }
 
 void hr_kv_snapshot_window(hr_kv *kv, hr_kv_text *text, size_t position)
 {
-    add_snapshot(kv, &text->snapshots, (hr_snapshot){.position = position, .state = HR_NONE});
+    if (position > hr_snapshots_end(&text->snapshots))
+        add_snapshot(kv, text, (hr_snapshot){.position = position, .state = HR_NONE});
 }
 
 void hr_kv_snapshot_state(hr_kv *kv, hr_kv_text *text, bool marked)
@@ -57,7 +87,7 @@ void hr_kv_snapshot_state(hr_kv *kv, hr_kv_text *text, bool marked)
         return;
     }
     const int32_t state = hr_page_share(&kv->groups[HR_STATE_GROUP], text->state);
-    add_snapshot(kv, snapshots, (hr_snapshot){.position = text->computed, .state = state, .marked = marked});
+    add_snapshot(kv, text, (hr_snapshot){.position = text->computed, .state = state, .marked = marked});
 }
 
 /* The latest state that a text has at or before a position. At 0 there is no page. */
@@ -79,18 +109,15 @@ static int32_t current_state(const hr_kv *kv, const hr_kv_text *text)
 /* Moves a text to `computed` tokens, and keeps only the pages of its window and of its snapshots. */
 static void settle(hr_kv *kv, hr_kv_text *text, size_t computed)
 {
+    const size_t before = text->computed;
     text->computed = computed;
     while (hr_snapshots_end(&text->snapshots) > computed)
-        drop_snapshot(kv, &text->snapshots, text->snapshots.count - 1);
+        drop_snapshot(kv, text, text->snapshots.count - 1);
     for (size_t g = 0; g < kv->group_count; g++) {
-        hr_kv_group *group = &kv->groups[g];
         hr_page_table *table = &text->tables[g];
         while (table->count > pages_before(computed))
-            hr_page_drop(group, &table->pages[--table->count]);
-        const size_t unseen = first_needed(group, computed);
-        for (size_t n = 0; n < unseen; n++)
-            if (table->pages[n] != HR_NONE && !in_snapshot(group, text, n))
-                hr_page_drop(group, &table->pages[n]);
+            hr_page_drop(&kv->groups[g], &table->pages[--table->count]);
+        drop_unseen(kv, text, g, first_needed(&kv->groups[g], before), table->count);
     }
 }
 
@@ -111,48 +138,83 @@ static bool make_room(const hr_kv *kv, hr_kv_text *text, size_t length)
     for (size_t g = 0; g < kv->group_count; g++)
         if (!HR_GROW(text->tables[g].pages, text->tables[g].capacity, pages_before(length)))
             return false;
-    return HR_GROW(text->tokens, text->capacity, length);
+    return HR_GROW(text->tokens, text->capacity, length) &&
+           HR_GROW(text->hashes, text->hash_capacity, pages_before(length));
 }
 
-/* The last page that a run from `position` needs and the text has given back, or SIZE_MAX. */
-static size_t last_missing(const hr_kv *kv, const hr_kv_text *text, size_t position)
+/* Hashes the whole pages that end after `position`. */
+static void hash_from(hr_kv_text *text, size_t position)
+{
+    for (size_t n = position / HR_PAGE_TOKENS; n < text->length / HR_PAGE_TOKENS; n++) {
+        uint64_t hash = n > 0 ? text->hashes[n - 1] : 0;
+        for (size_t i = n * HR_PAGE_TOKENS; i < (n + 1) * HR_PAGE_TOKENS; i += 2)
+            hash = hr_mix64(hash + ((uint64_t)text->tokens[i] << 32 | (uint32_t)text->tokens[i + 1]) + 1);
+        text->hashes[n] = hash;
+    }
+}
+
+/* `position`, if the text has the windows for a run from there. Otherwise the next earlier one that may have. */
+static size_t pass_gap(const hr_kv *kv, const hr_kv_text *text, size_t position)
 {
     for (size_t g = 0; g < kv->group_count; g++) {
-        const size_t first = first_needed(&kv->groups[g], position);
-        for (size_t n = pages_before(position); n-- > first;)
-            if (text->tables[g].pages[n] == HR_NONE)
-                return n;
+        const hr_kv_group *group = &kv->groups[g];
+        for (size_t n = pages_before(position); group->window != 0 && n-- > first_needed(group, position);) {
+            if (text->tables[g].pages[n] != HR_NONE)
+                continue;
+            size_t page = 0; /* before a gap, only snapshots hold pages */
+            for (size_t s = 0; s < text->snapshots.count; s++)
+                if (first_needed(group, text->snapshots.at[s].position - 1) < n)
+                    page = hr_min(pages_before(text->snapshots.at[s].position), n);
+            return page * HR_PAGE_TOKENS;
+        }
     }
-    return SIZE_MAX;
+    return position;
 }
 
-size_t hr_kv_common(const hr_kv_text *text, const int32_t *tokens, size_t limit)
+/* The latest position, up to one that was computed, from which a text can go on. */
+static size_t resume_point(const hr_kv *kv, const hr_kv_text *text, size_t position)
 {
-    const size_t most = hr_min(limit, text->length);
-    size_t count = 0;
-    while (count < most && text->tokens[count] == tokens[count])
+    if (kv->has_state) /* a state that is kept has its windows too */
+        return state_before(text, position).position;
+    for (size_t earlier; (earlier = pass_gap(kv, text, position)) != position;)
+        position = earlier;
+    return position;
+}
+
+static size_t match_from(const int32_t *a, const int32_t *b, size_t count, size_t most)
+{
+    while (count < most && a[count] == b[count])
         count++;
     return count;
 }
 
-/* The latest position, within the prefix that `text` has computed of `tokens`, from which it can go on. */
-static size_t resume_point(const hr_kv *kv, const hr_kv_text *text, const int32_t *tokens, size_t limit)
+size_t hr_kv_match(const hr_kv_text *text, const int32_t *tokens, size_t limit)
 {
-    size_t position = hr_kv_common(text, tokens, hr_min(limit, text->computed));
-    if (kv->has_state) /* a state that is kept has its windows too */
-        return state_before(text, position).position;
-    for (size_t missing; (missing = last_missing(kv, text, position)) != SIZE_MAX;)
-        position = missing * HR_PAGE_TOKENS;
-    return position;
+    return match_from(text->tokens, tokens, 0, hr_min(limit, text->length));
+}
+
+size_t hr_kv_common(const hr_kv_text *a, const hr_kv_text *b, size_t limit)
+{
+    const size_t most = hr_min(limit, hr_min(a->length, b->length));
+    size_t equal = 0;
+    for (size_t pages = most / HR_PAGE_TOKENS; equal < pages;) {
+        const size_t middle = equal == 0 ? 0 : equal + (pages - equal) / 2; /* most texts differ in the first */
+        if (a->hashes[middle] == b->hashes[middle])
+            equal = middle + 1;
+        else
+            pages = middle;
+    }
+    return match_from(a->tokens, b->tokens, equal * HR_PAGE_TOKENS, most);
 }
 
 hr_status hr_kv_assign(hr_kv *kv, hr_kv_text *text, const int32_t *tokens, size_t count, size_t limit, hr_error *error)
 {
     if (!make_room(kv, text, count))
         return hr_fail_memory(error);
-    resume(kv, text, text, resume_point(kv, text, tokens, limit));
+    resume(kv, text, text, resume_point(kv, text, hr_kv_match(text, tokens, hr_min(limit, text->computed))));
     memcpy(text->tokens, tokens, count * sizeof *tokens);
     text->length = count;
+    hash_from(text, text->computed);
     return HR_OK;
 }
 
@@ -161,6 +223,7 @@ hr_status hr_kv_append(hr_kv *kv, hr_kv_text *text, int32_t token, hr_error *err
     if (!make_room(kv, text, text->length + 1))
         return hr_fail_memory(error);
     text->tokens[text->length++] = token;
+    hash_from(text, text->length - 1);
     return HR_OK;
 }
 
@@ -171,16 +234,25 @@ void hr_kv_release(hr_kv *kv, hr_kv_text *text)
     for (size_t g = 0; g < kv->group_count; g++)
         free(text->tables[g].pages);
     free(text->tokens);
+    free(text->hashes);
     *text = (hr_kv_text){0};
+}
+
+void hr_kv_shorten(hr_kv *kv, hr_kv_text *text, size_t pages)
+{
+    const size_t held = pages_before(text->computed);
+    resume(kv, text, text, resume_point(kv, text, (held - hr_min(pages, held)) * HR_PAGE_TOKENS));
 }
 
 size_t hr_kv_reusable(const hr_kv *kv, const hr_kv_text *text, const hr_kv_text *donor, size_t limit)
 {
-    return resume_point(kv, donor, text->tokens, limit);
+    return resume_point(kv, donor, hr_kv_common(text, donor, hr_min(limit, donor->computed)));
 }
 
-void hr_kv_share(hr_kv *kv, hr_kv_text *text, const hr_kv_text *donor, size_t count)
+bool hr_kv_share(hr_kv *kv, hr_kv_text *text, const hr_kv_text *donor, size_t count)
 {
+    if (memcmp(text->tokens, donor->tokens, count * sizeof *text->tokens) != 0)
+        return false;
     resume(kv, text, text, 0);
     for (size_t g = 0; g < kv->group_count; g++) {
         hr_page_table *table = &text->tables[g];
@@ -191,11 +263,21 @@ void hr_kv_share(hr_kv *kv, hr_kv_text *text, const hr_kv_text *donor, size_t co
     for (size_t s = 0; s < text->snapshots.count; s++)
         hr_page_share(&kv->groups[HR_STATE_GROUP], text->snapshots.at[s].state);
     resume(kv, text, donor, count);
+    return true;
+}
+
+bool hr_kv_can_rewind(const hr_kv *kv, size_t end, size_t position)
+{
+    for (size_t g = 0; g < kv->group_count; g++)
+        if (first_needed(&kv->groups[g], position) != first_needed(&kv->groups[g], end))
+            return false;
+    return !kv->has_state;
 }
 
 /* Steps */
 
-static hr_status prepare_group(hr_kv *kv, size_t g, hr_kv_text *text, size_t count, hr_error *error)
+static hr_status prepare_group(hr_kv *kv, size_t g, hr_kv_text *text, size_t count, bool is_last_resort,
+                               hr_error *error)
 {
     hr_kv_group *group = &kv->groups[g];
     hr_page_table *table = &text->tables[g];
@@ -203,7 +285,7 @@ static hr_status prepare_group(hr_kv *kv, size_t g, hr_kv_text *text, size_t cou
     /* The run starts in this page, which is in the table only if it is partly filled. */
     int32_t *partial = &table->pages[text->computed / HR_PAGE_TOKENS];
     const bool shared = text->computed % HR_PAGE_TOKENS != 0 && hr_page_is_shared(group, *partial);
-    HR_TRY(hr_page_stock(kv, g, end - table->count + shared, error));
+    HR_TRY(hr_page_stock(kv, g, end - table->count + shared, is_last_resort, error));
     if (shared) {
         HR_TRY(kv->backend->program_copy_page(kv->program, g, group->first_free, *partial, error));
         hr_page_drop(group, partial);
@@ -214,25 +296,10 @@ static hr_status prepare_group(hr_kv *kv, size_t g, hr_kv_text *text, size_t cou
     return HR_OK;
 }
 
-/* Frees a page of state at the cost of the text's earliest snapshot that nothing else names. */
-static bool give_up_snapshot(hr_kv *kv, hr_kv_text *text)
-{
-    for (size_t s = 0; s < text->snapshots.count; s++) {
-        if (!hr_page_is_shared(&kv->groups[HR_STATE_GROUP], text->snapshots.at[s].state)) {
-            drop_snapshot(kv, &text->snapshots, s);
-            return true;
-        }
-    }
-    return false;
-}
-
-static hr_status prepare_state(hr_kv *kv, hr_kv_text *text, hr_run *run, hr_error *error)
+static hr_status prepare_state(hr_kv *kv, hr_kv_text *text, bool is_last_resort, hr_run *run, hr_error *error)
 {
     if (!text->has_next_state) {
-        hr_error failure;
-        const hr_status status = hr_page_stock(kv, HR_STATE_GROUP, 1, &failure);
-        if (status != HR_OK && (status != HR_ERROR_MEMORY || !give_up_snapshot(kv, text)))
-            return hr_fail(error, status, "%s", failure.message);
+        HR_TRY(hr_page_stock(kv, HR_STATE_GROUP, 1, is_last_resort, error));
         text->next_state = hr_page_take(&kv->groups[HR_STATE_GROUP]);
         text->has_next_state = true;
     }
@@ -242,16 +309,16 @@ static hr_status prepare_state(hr_kv *kv, hr_kv_text *text, hr_run *run, hr_erro
     return HR_OK;
 }
 
-hr_status hr_kv_prepare(hr_kv *kv, hr_kv_text *text, size_t count, hr_run *run, hr_error *error)
+hr_status hr_kv_prepare(hr_kv *kv, hr_kv_text *text, size_t count, bool is_last_resort, hr_run *run, hr_error *error)
 {
     *run = (hr_run){.count = count, .position = text->computed};
     hr_status status = HR_OK;
     for (size_t g = 0; g < kv->group_count && status == HR_OK; g++) {
-        status = prepare_group(kv, g, text, count, error);
+        status = prepare_group(kv, g, text, count, is_last_resort, error);
         run->pages[g] = text->tables[g].pages;
     }
     if (status == HR_OK && kv->has_state)
-        status = prepare_state(kv, text, run, error);
+        status = prepare_state(kv, text, is_last_resort, run, error);
     if (status != HR_OK)
         hr_kv_advance(kv, text, 0);
     return status;

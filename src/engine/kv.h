@@ -19,6 +19,8 @@ typedef struct hr_page_table {
 typedef struct hr_kv_text {
     int32_t *tokens;
     size_t length, capacity;
+    uint64_t *hashes; /* for each whole page, of all the tokens up to its end */
+    size_t hash_capacity;
     size_t computed; /* the leading tokens that have been through the model */
     hr_page_table tables[HR_MAX_KV_GROUPS];
     hr_snapshots snapshots;
@@ -35,15 +37,26 @@ hr_status hr_kv_assign(hr_kv *kv, hr_kv_text *text, const int32_t *tokens, size_
 hr_status hr_kv_append(hr_kv *kv, hr_kv_text *text, int32_t token, hr_error *error);
 void hr_kv_release(hr_kv *kv, hr_kv_text *text);
 
+/* Gives up the last `pages` pages that were computed, and whatever it then cannot go on from. No run is prepared. */
+void hr_kv_shorten(hr_kv *kv, hr_kv_text *text, size_t pages);
+/* False if the text has none. */
+bool hr_kv_give_up_snapshot(hr_kv *kv, hr_kv_text *text);
+
 /* How many of the first `limit` of these tokens the text starts with, computed or not. */
-size_t hr_kv_common(const hr_kv_text *text, const int32_t *tokens, size_t limit);
+size_t hr_kv_match(const hr_kv_text *text, const int32_t *tokens, size_t limit);
+/* Likewise for another text's, in a time that hardly grows with them. It trusts hashes, so it may be too high. */
+size_t hr_kv_common(const hr_kv_text *a, const hr_kv_text *b, size_t limit);
 /* How many of the first `limit` tokens of `text` need no computing, given the pages of `donor`. */
 size_t hr_kv_reusable(const hr_kv *kv, const hr_kv_text *text, const hr_kv_text *donor, size_t limit);
-/* Shares those pages of another text, in place of its own. `count` comes from hr_kv_reusable. */
-void hr_kv_share(hr_kv *kv, hr_kv_text *text, const hr_kv_text *donor, size_t count);
+/* Shares those pages of another text, in place of its own. `count` comes from hr_kv_reusable. False, with nothing
+ * done, if the hashes were equal and the tokens are not. */
+bool hr_kv_share(hr_kv *kv, hr_kv_text *text, const hr_kv_text *donor, size_t count);
+/* Whether a text that has come to `end` can go on from the earlier `position` with no snapshot. */
+bool hr_kv_can_rewind(const hr_kv *kv, size_t end, size_t position);
 
-/* Gives the text pages of its own for its next `count` tokens, and describes their run. */
-hr_status hr_kv_prepare(hr_kv *kv, hr_kv_text *text, size_t count, hr_run *run, hr_error *error);
+/* Gives the text pages of its own for its next `count` tokens, and describes their run. `is_last_resort` is that of
+ * hr_page_stock. */
+hr_status hr_kv_prepare(hr_kv *kv, hr_kv_text *text, size_t count, bool is_last_resort, hr_run *run, hr_error *error);
 /* Whether the prepared run's `state_from` is spare. Ask once the step is full: a later run may have come to share it.
  */
 bool hr_kv_state_is_spare(const hr_kv *kv, const hr_kv_text *text);

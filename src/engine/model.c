@@ -8,12 +8,14 @@
 #include "base/sized.h"
 #include "engine/defaults.h"
 #include "engine/device.h"
+#include "engine/kv_limit.h"
 #include "engine/quantize_load.h"
 #include "models/lora.h"
 
 enum {
     DEFAULT_BATCH = 512,
     MAX_BATCH = 8192, /* a larger step gains no speed and changes no result, but takes memory */
+    SPARE_SHARE = 16, /* one part in so many of the free memory is not for the KV cache */
 };
 
 static uint64_t vector_bytes(const hr_plan *plan)
@@ -75,6 +77,37 @@ static hr_status check_fit(const hr_model *model, hr_error *error)
                    (double)available / 1e6);
 }
 
+/* What the KV cache could hold if it took all that is free. */
+static uint64_t device_room(const hr_model *model)
+{
+    return hr_size_add(model->device->backend->memory_available(model->device), hr_kv_reserved_bytes(&model->kv));
+}
+
+/* A host grants memory that it does not have, so this cannot be left to a failed allocation. */
+static uint64_t default_limit(uint64_t room)
+{
+    return room == UINT64_MAX ? room : room - room / SPARE_SHARE;
+}
+
+/* A default limit gives way to one text, if the device has the memory now. */
+hr_status hr_model_check_room(hr_model *model, size_t length, hr_error *error)
+{
+    hr_kv *kv = &model->kv;
+    const uint64_t needed = hr_kv_needed_bytes(kv, length);
+    if (needed <= kv->limit)
+        return HR_OK;
+    const uint64_t room = model->has_kv_limit ? kv->limit : device_room(model);
+    if (needed <= room) {
+        hr_kv_set_limit(kv, hr_max(needed, default_limit(room)), model->context);
+        return HR_OK;
+    }
+    return hr_fail(error, model->has_kv_limit ? HR_ERROR_LIMIT : HR_ERROR_MEMORY,
+                   "a text of %zu tokens needs %.3f MB of KV cache, but %s %.3f MB, which holds %zu tokens; %s", length,
+                   (double)needed / 1e6, model->has_kv_limit ? "the limit is" : "the device has room for",
+                   (double)room / 1e6, hr_kv_longest(kv, room, model->context),
+                   model->has_kv_limit ? "shorten it, or raise the limit" : "shorten it, or free some memory");
+}
+
 hr_status hr_model_load(hr_model *model, const hr_model_options *options, hr_error *error)
 {
     const hr_plan *plan = &model->plan;
@@ -103,7 +136,12 @@ hr_status hr_model_load(hr_model *model, const hr_model_options *options, hr_err
     HR_TRY(hr_quantize_plan_status(model->source, plan, error));
     for (size_t i = 0; i < model->adapter_count; i++)
         hr_adapter_release(&model->adapters[i]);
-    hr_kv_init(&model->kv, backend, model->program, plan, options->precision);
+    hr_kv_init(&model->kv, backend, model->program, plan, &limits);
+    model->has_kv_limit = options->kv_limit != 0;
+    hr_kv_set_limit(&model->kv, model->has_kv_limit ? options->kv_limit : default_limit(device_room(model)),
+                    model->context);
+    if (model->has_kv_limit)
+        HR_TRY(hr_model_check_room(model, hr_min(model->context, HR_PAGE_TOKENS), error));
     HR_TRY(hr_sampler_init(&model->sampler, plan->vocabulary, error));
     return hr_scheduler_init(&model->scheduler, model->batch, error);
 }
@@ -261,7 +299,8 @@ hr_status hr_model_get_info(const hr_model *model, hr_model_info *info, hr_error
                                       .batch = model->batch, .weight_bytes = model->weight_bytes,
                                       .bytes_per_token = model->bytes_per_token, .kv_bytes = hr_kv_bytes(&model->kv),
                                       .has_chat_template = model->chat != NULL || model->has_chat_template,
-                                      .task = hr_task_names[model->pooling.task], .result_size = model->pooling.size);
+                                      .task = hr_task_names[model->pooling.task], .result_size = model->pooling.size,
+                                      .kv_limit = model->kv.limit, .pauses = model->scheduler.pauses);
     return hr_sized_write(info, &own, sizeof own, "hr_model_info", error);
 }
 

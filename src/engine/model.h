@@ -25,6 +25,7 @@ struct hr_model {
     uint64_t weight_bytes, bytes_per_token;
     bool has_chat_template;
     hr_kv kv;
+    bool has_kv_limit;        /* from its options, and not from the device's memory */
     hr_suppressed suppressed; /* in the plan's arena */
     hr_sampler sampler;
     hr_scheduler scheduler;
@@ -33,6 +34,8 @@ struct hr_model {
 /* The second half of hr_model_open, for a model that has its source, plan and device: checks that it fits, then
  * loads the tokenizer and the weights. The caller closes the model, on failure too. */
 hr_status hr_model_load(hr_model *model, const hr_model_options *options, hr_error *error);
+/* Fails unless a text of this length fits in the KV cache alone. */
+hr_status hr_model_check_room(hr_model *model, size_t length, hr_error *error);
 /* Fails unless the model was opened for this. */
 hr_status hr_model_check_task(const hr_model *model, hr_task_kind task, hr_error *error);
 

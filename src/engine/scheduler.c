@@ -1,22 +1,20 @@
-/* The scheduler: which tokens of which sequences make up each step.
- *
- * Decoding sequences get their one token first, and prompts share what is left of the batch. Both go in the order
- * of the queue, and whoever was served moves to its end. The first in the queue is always served, so of n sequences
- * none waits for more than n - 1 steps. */
+/* The scheduler: the lists of sequences, and running a step. pressure.c admits sequences and finds their pages, and
+ * turns.c shares out the tokens. */
 #include "engine/scheduler.h"
 
 #include <stdlib.h>
 
 #include "base/numbers.h"
+#include "base/os.h"
 #include "engine/model.h"
-#include "engine/sequence.h"
-
-/* The most rows that hr_sequence_logits gets in a step that it shares, where they pass through our own buffer. */
-enum { MAX_SHARED_ROWS = 16 };
+#include "engine/pressure.h"
+#include "engine/reuse.h"
+#include "engine/turns.h"
 
 hr_status hr_scheduler_init(hr_scheduler *scheduler, size_t batch, hr_error *error)
 {
     *scheduler = (hr_scheduler){
+        .clock = hr_seconds,
         .tokens = calloc(batch, sizeof(int32_t)),
         .outputs = calloc(batch, sizeof(int32_t)),
         .best = calloc(batch, sizeof(int32_t)),
@@ -24,6 +22,8 @@ hr_status hr_scheduler_init(hr_scheduler *scheduler, size_t batch, hr_error *err
         .draws = calloc(batch, sizeof(hr_draw)),
         .members = calloc(batch, sizeof(hr_sequence *)),
     };
+    TAILQ_INIT(&scheduler->running);
+    TAILQ_INIT(&scheduler->resting);
     if (scheduler->tokens == NULL || scheduler->outputs == NULL || scheduler->best == NULL || scheduler->runs == NULL ||
         scheduler->draws == NULL || scheduler->members == NULL)
         return hr_fail_memory(error);
@@ -32,7 +32,6 @@ hr_status hr_scheduler_init(hr_scheduler *scheduler, size_t batch, hr_error *err
 
 void hr_scheduler_free(hr_scheduler *scheduler)
 {
-    free(scheduler->queue);
     free(scheduler->tokens);
     free(scheduler->outputs);
     free(scheduler->best);
@@ -44,29 +43,38 @@ void hr_scheduler_free(hr_scheduler *scheduler)
     *scheduler = (hr_scheduler){0};
 }
 
-/* The queue */
+/* The lists */
 
-bool hr_scheduler_add(hr_scheduler *scheduler, hr_sequence *sequence)
+void hr_scheduler_add(hr_scheduler *scheduler, hr_sequence *sequence)
 {
-    if (!hr_grow(&scheduler->queue, &scheduler->capacity, scheduler->count + 1, sizeof(hr_sequence *)))
-        return false;
-    scheduler->queue[scheduler->count++] = sequence;
-    return true;
+    TAILQ_INSERT_TAIL(&scheduler->resting, sequence, link);
 }
 
 void hr_scheduler_remove(hr_scheduler *scheduler, hr_sequence *sequence)
 {
-    size_t at = 0;
-    while (scheduler->queue[at] != sequence)
-        at++;
-    scheduler->count--;
-    memmove(&scheduler->queue[at], &scheduler->queue[at + 1], (scheduler->count - at) * sizeof(hr_sequence *));
+    struct hr_sequences *list = sequence->running ? &scheduler->running : &scheduler->resting;
+    TAILQ_REMOVE(list, sequence, link);
 }
 
-void hr_scheduler_send_back(hr_scheduler *scheduler, hr_sequence *sequence)
+void hr_scheduler_run(hr_scheduler *scheduler, hr_sequence *sequence)
 {
     hr_scheduler_remove(scheduler, sequence);
-    scheduler->queue[scheduler->count++] = sequence;
+    sequence->running = true;
+    TAILQ_INSERT_TAIL(&scheduler->running, sequence, link);
+}
+
+void hr_scheduler_rest(hr_scheduler *scheduler, hr_sequence *sequence)
+{
+    hr_scheduler_remove(scheduler, sequence);
+    sequence->running = sequence->is_admitted = false;
+    hr_kv_rest(&sequence->model->kv, &sequence->text);
+    hr_scheduler_add(scheduler, sequence);
+}
+
+hr_sequence *hr_scheduler_next(const hr_scheduler *scheduler, const hr_sequence *sequence)
+{
+    hr_sequence *next = sequence != NULL ? TAILQ_NEXT(sequence, link) : TAILQ_FIRST(&scheduler->running);
+    return next == NULL && (sequence == NULL || sequence->running) ? TAILQ_FIRST(&scheduler->resting) : next;
 }
 
 /* Filling a step */
@@ -74,14 +82,8 @@ void hr_scheduler_send_back(hr_scheduler *scheduler, hr_sequence *sequence)
 typedef struct step_draft {
     hr_model *model;
     hr_step step;
-    bool alone; /* one sequence is running */
     bool needs_logits, needs_draws;
 } step_draft;
-
-static size_t waiting_tokens(const hr_sequence *sequence)
-{
-    return sequence->running ? sequence->text.length - sequence->text.computed : 0;
-}
 
 /* How many of a run's tokens need the head. They are its last. */
 static size_t output_rows(const hr_sequence *sequence, const hr_run *run)
@@ -90,26 +92,29 @@ static size_t output_rows(const hr_sequence *sequence, const hr_run *run)
     return end - hr_min(end, hr_max(run->position, sequence->first_output));
 }
 
-/* Adds a run of at most `room` tokens. A sequence that cannot get its pages fails alone. */
-static void add_run(step_draft *draft, hr_sequence *sequence, size_t room)
+/* A sequence that cannot get its pages fails alone. */
+static void prepare_runs(hr_scheduler *scheduler)
+{
+    for (hr_sequence *sequence = TAILQ_FIRST(&scheduler->running), *next = NULL; sequence != NULL; sequence = next) {
+        next = TAILQ_NEXT(sequence, link);
+        hr_error failure;
+        if (sequence->planned > 0 && hr_pressure_prepare(sequence, &failure) != HR_OK) {
+            sequence->failure = failure;
+            hr_scheduler_rest(scheduler, sequence);
+        }
+    }
+}
+
+static void add_run(step_draft *draft, hr_sequence *sequence)
 {
     hr_scheduler *scheduler = &draft->model->scheduler;
     hr_step *step = &draft->step;
-    /* Each time, since sequences that started together have only now computed what they share. */
-    hr_sequence_borrow(sequence);
-    const size_t start = sequence->text.computed;
-    size_t count = hr_min(hr_min(waiting_tokens(sequence), room), hr_sequence_begin_run(sequence));
-    if (!draft->alone)
-        count = hr_min(count, hr_max(start, sequence->first_output) - start + MAX_SHARED_ROWS);
-
     hr_run *run = &scheduler->runs[step->run_count];
-    if (hr_kv_prepare(&draft->model->kv, &sequence->text, count, run, &sequence->failure) != HR_OK) {
-        sequence->running = false;
-        return;
-    }
+    *run = sequence->run;
+    run->state_is_spare = hr_kv_state_is_spare(&draft->model->kv, &sequence->text);
     scheduler->members[step->run_count++] = sequence;
-    memcpy(&scheduler->tokens[step->token_count], &sequence->text.tokens[start], count * sizeof(int32_t));
-    step->token_count += count;
+    memcpy(&scheduler->tokens[step->token_count], &sequence->text.tokens[run->position], run->count * sizeof(int32_t));
+    step->token_count += run->count;
     const size_t rows = output_rows(sequence, run);
     for (size_t token = step->token_count - rows; token < step->token_count; token++)
         scheduler->outputs[step->output_count++] = (int32_t)token;
@@ -120,23 +125,17 @@ static void add_run(step_draft *draft, hr_sequence *sequence, size_t room)
 
 static void fill(step_draft *draft)
 {
-    const hr_scheduler *scheduler = &draft->model->scheduler;
-    const size_t batch = draft->model->batch;
-    size_t running = 0;
-    bool prompt_first = false;
-    for (size_t i = 0; i < scheduler->count; i++)
-        if (scheduler->queue[i]->running && running++ == 0)
-            prompt_first = waiting_tokens(scheduler->queue[i]) > 1;
-    draft->alone = running == 1;
-
-    for (size_t i = 0; i < scheduler->count && draft->step.token_count + prompt_first < batch; i++)
-        if (waiting_tokens(scheduler->queue[i]) == 1)
-            add_run(draft, scheduler->queue[i], 1);
-    for (size_t i = 0; i < scheduler->count && draft->step.token_count < batch; i++)
-        if (waiting_tokens(scheduler->queue[i]) > 1)
-            add_run(draft, scheduler->queue[i], batch - draft->step.token_count);
-    for (size_t i = 0; i < draft->step.run_count; i++)
-        scheduler->runs[i].state_is_spare = hr_kv_state_is_spare(&draft->model->kv, &scheduler->members[i]->text);
+    hr_scheduler *scheduler = &draft->model->scheduler;
+    hr_pressure_admit(draft->model);
+    hr_turns_plan(draft->model);
+    prepare_runs(scheduler);
+    hr_sequence *sequence = NULL;
+    TAILQ_FOREACH (sequence, &scheduler->running, link)
+        if (sequence->planned == 1)
+            add_run(draft, sequence);
+    TAILQ_FOREACH (sequence, &scheduler->running, link)
+        if (sequence->planned > 1)
+            add_run(draft, sequence);
 }
 
 /* Running a step */
@@ -146,7 +145,7 @@ static hr_status place_logits(step_draft *draft, hr_error *error)
     hr_scheduler *scheduler = &draft->model->scheduler;
     const size_t vocabulary = draft->model->plan.vocabulary;
     const hr_sequence *first = scheduler->members[0];
-    if (draft->alone && first->logits != NULL) {
+    if (draft->step.run_count == 1 && first->logits != NULL) {
         const size_t row = hr_max(first->text.computed, first->first_output) - first->first_output;
         draft->step.logits = first->logits + row * vocabulary;
         return HR_OK;
@@ -192,7 +191,12 @@ static hr_status compute(step_draft *draft, hr_error *error)
         HR_TRY(place_logits(draft, error));
     else if (draft->needs_draws)
         HR_TRY(describe_draws(draft, error));
-    return backend->program_step(draft->model->program, &draft->step, error);
+    const hr_step *step = &draft->step;
+    const double start = draft->model->scheduler.clock();
+    HR_TRY(backend->program_step(draft->model->program, step, error));
+    if (step->token_count > step->run_count)
+        hr_turns_time(draft->model, step->token_count, draft->model->scheduler.clock() - start);
+    return HR_OK;
 }
 
 static void deliver(hr_model *model, const hr_step *step)
@@ -203,8 +207,13 @@ static void deliver(hr_model *model, const hr_step *step)
         const size_t rows = output_rows(sequence, &step->runs[i]);
         const float *logits = step->logits != NULL ? step->logits + row * model->plan.vocabulary : NULL;
         hr_sequence_advance(sequence, step->runs[i].count, step->best + row, logits);
-        hr_scheduler_send_back(&model->scheduler, sequence);
         row += rows;
+    }
+    /* Now, while the leaders still have the windows and the states that their followers need. */
+    for (size_t i = 0; i < step->run_count; i++) {
+        const hr_sequence *leader = model->scheduler.members[i];
+        if (step->runs[i].count > 1 || step->runs[i].position < leader->prompt_length)
+            hr_reuse_offer(leader, step->runs[i].position, step->runs[i].position + step->runs[i].count);
     }
 }
 
@@ -214,7 +223,7 @@ static void abandon(hr_model *model, const hr_step *step, const hr_error *failur
         hr_sequence *sequence = model->scheduler.members[i];
         hr_kv_advance(&model->kv, &sequence->text, 0);
         sequence->failure = *failure;
-        sequence->running = false;
+        hr_scheduler_rest(&model->scheduler, sequence);
     }
 }
 
@@ -222,7 +231,10 @@ hr_status hr_model_step(hr_model *model, hr_error *error)
 {
     if (model == NULL)
         return hr_fail(error, HR_ERROR_ARGUMENT, "hr_model_step: model must not be NULL");
-    const hr_scheduler *scheduler = &model->scheduler;
+    hr_scheduler *scheduler = &model->scheduler;
+    if (TAILQ_EMPTY(&scheduler->running))
+        return HR_OK;
+    scheduler->steps++;
     step_draft draft = {
         .model = model,
         .step = {.tokens = scheduler->tokens,

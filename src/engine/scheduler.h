@@ -1,13 +1,23 @@
-/* The scheduler's state: the queue of a model's sequences, and the arrays of one step. */
+/* The scheduler's state: the lists of a model's sequences, and the arrays of one step. */
 #ifndef HR_ENGINE_SCHEDULER_H
 #define HR_ENGINE_SCHEDULER_H
+
+#include <sys/queue.h>
 
 #include "headrace.h"
 #include "plan/backend.h"
 
+TAILQ_HEAD(hr_sequences, hr_sequence);
+
 typedef struct hr_scheduler {
-    hr_sequence **queue; /* every open sequence; the one that has waited longest is first */
-    size_t count, capacity;
+    /* Every open sequence is in one of these. */
+    struct hr_sequences running; /* in the order of their starts */
+    struct hr_sequences resting; /* the least recently used first */
+
+    uint64_t steps, pauses;
+    size_t first_reply;       /* to be served, when there are more than a step holds */
+    double tokens_per_second; /* of recent steps that read a prompt, or 0 */
+    double (*clock)(void);    /* a test has its own */
 
     /* Each is [batch]. */
     int32_t *tokens, *outputs, *best;
@@ -25,10 +35,12 @@ typedef struct hr_scheduler {
 hr_status hr_scheduler_init(hr_scheduler *scheduler, size_t batch, hr_error *error);
 void hr_scheduler_free(hr_scheduler *scheduler);
 
-/* False if memory ran out. */
-bool hr_scheduler_add(hr_scheduler *scheduler, hr_sequence *sequence);
+void hr_scheduler_add(hr_scheduler *scheduler, hr_sequence *sequence);
 void hr_scheduler_remove(hr_scheduler *scheduler, hr_sequence *sequence);
-/* Moves a sequence to the end of the queue. */
-void hr_scheduler_send_back(hr_scheduler *scheduler, hr_sequence *sequence);
+/* These two move a sequence to the end of a list. */
+void hr_scheduler_run(hr_scheduler *scheduler, hr_sequence *sequence);
+void hr_scheduler_rest(hr_scheduler *scheduler, hr_sequence *sequence);
+/* Walks all the open sequences, from NULL to NULL. */
+hr_sequence *hr_scheduler_next(const hr_scheduler *scheduler, const hr_sequence *sequence);
 
 #endif

@@ -7,6 +7,7 @@
 #include "base/sized.h"
 #include "engine/defaults.h"
 #include "engine/model.h"
+#include "engine/reuse.h"
 
 hr_status hr_sequence_open(hr_model *model, hr_sequence **sequence, hr_error *error)
 {
@@ -16,11 +17,10 @@ hr_status hr_sequence_open(hr_model *model, hr_sequence **sequence, hr_error *er
         return hr_fail(error, HR_ERROR_ARGUMENT, "hr_sequence_open: model and sequence must not be NULL");
     HR_TRY(hr_model_check_task(model, HR_TASK_GENERATE, error));
     hr_sequence *opened = calloc(1, sizeof *opened);
-    if (opened == NULL || !hr_scheduler_add(&model->scheduler, opened)) {
-        free(opened);
+    if (opened == NULL)
         return hr_fail_memory(error);
-    }
     opened->model = model;
+    hr_scheduler_add(&model->scheduler, opened);
     *sequence = opened;
     return HR_OK;
 }
@@ -39,16 +39,17 @@ void hr_sequence_stop(hr_sequence *sequence)
 {
     if (sequence == NULL)
         return;
-    sequence->running = false;
+    if (sequence->running) /* others may be waiting for a prefix that it has begun */
+        hr_reuse_offer(sequence, sequence->text.computed, SIZE_MAX);
+    hr_scheduler_rest(&sequence->model->scheduler, sequence);
     sequence->failure.status = HR_OK;
     sequence->logits = NULL;
     hr_reply_free(&sequence->reply);
-    hr_kv_rest(&sequence->model->kv, &sequence->text);
 }
 
 /* Starting */
 
-static hr_status check_prompt(const hr_model *model, const int32_t *tokens, size_t count, hr_error *error)
+static hr_status check_prompt(hr_model *model, const int32_t *tokens, size_t count, hr_error *error)
 {
     if (count == 0)
         return hr_fail(error, HR_ERROR_ARGUMENT, "the prompt is empty: it has 0 tokens, and needs from 1 to %zu",
@@ -63,43 +64,19 @@ static hr_status check_prompt(const hr_model *model, const int32_t *tokens, size
             return hr_fail(error, HR_ERROR_ARGUMENT,
                            "the prompt has token %d at position %zu, but the model's ids run from 0 to %zu", tokens[i],
                            i, model->plan.vocabulary - 1);
-    return HR_OK;
+    return hr_model_check_room(model, count, error);
 }
 
-/* Logits are not cached, so a token that needs the head is always computed. So is the last, to leave a run. */
-static size_t reuse_limit(const hr_sequence *sequence)
-{
-    return hr_min(sequence->first_output, sequence->prompt_length - 1);
-}
-
-void hr_sequence_borrow(hr_sequence *sequence)
-{
-    hr_model *model = sequence->model;
-    const size_t limit = reuse_limit(sequence);
-    const hr_kv_text *donor = NULL;
-    size_t most = sequence->text.computed;
-    for (size_t i = 0; i < model->scheduler.count && most < limit; i++) {
-        const hr_kv_text *other = &model->scheduler.queue[i]->text;
-        const size_t count = other->computed > most ? hr_kv_reusable(&model->kv, &sequence->text, other, limit) : 0;
-        if (count > most) {
-            most = count;
-            donor = other;
-        }
-    }
-    if (donor != NULL) {
-        sequence->cached_tokens += most - sequence->text.computed;
-        hr_kv_share(&model->kv, &sequence->text, donor, most);
-    }
-}
-
-static hr_marks find_marks(const hr_sequence *sequence, const int32_t *tokens)
+/* `own_fork` is where the prompt parts from the text that the sequence had before. */
+static void find_marks(hr_sequence *sequence, size_t own_fork)
 {
     const hr_model *model = sequence->model;
-    const size_t limit = reuse_limit(sequence);
-    size_t fork = 0;
-    for (size_t i = 0; i < model->scheduler.count; i++)
-        fork = hr_max(fork, hr_kv_common(&model->scheduler.queue[i]->text, tokens, limit));
-    return hr_marks_find(model->tokenizer, tokens, sequence->prompt_length, fork, limit);
+    const hr_kv_text *text = &sequence->text;
+    size_t fork = hr_max(own_fork, hr_reuse_fork(sequence));
+    /* A window has few snapshots, so it spends none on a fork that those of the last text came near enough. */
+    if (!model->kv.has_state && fork < text->computed + HR_PAGE_TOKENS)
+        fork = 0;
+    sequence->marks = hr_marks_find(model->tokenizer, text->tokens, text->length, fork, hr_reuse_limit(sequence));
 }
 
 size_t hr_sequence_begin_run(hr_sequence *sequence)
@@ -119,15 +96,16 @@ size_t hr_sequence_begin_run(hr_sequence *sequence)
 static hr_status begin(hr_sequence *sequence, const int32_t *tokens, size_t count, size_t rows, hr_error *error)
 {
     hr_model *model = sequence->model;
+    const size_t limit = count - hr_max(rows, 1);
+    const size_t own_fork = hr_kv_match(&sequence->text, tokens, limit);
+    HR_TRY(hr_kv_assign(&model->kv, &sequence->text, tokens, count, limit, error));
     sequence->prompt_length = count;
     sequence->first_output = count - rows;
-    if (model->kv.has_state)
-        sequence->marks = find_marks(sequence, tokens);
-    HR_TRY(hr_kv_assign(&model->kv, &sequence->text, tokens, count, reuse_limit(sequence), error));
-    sequence->cached_tokens = sequence->text.computed;
-    hr_sequence_borrow(sequence);
-    hr_scheduler_send_back(&model->scheduler, sequence);
-    sequence->running = true;
+    sequence->cached_tokens = sequence->cached_end = sequence->text.computed;
+    hr_reuse_borrow(sequence);
+    if (model->kv.has_state || model->kv.has_windows)
+        find_marks(sequence, own_fork);
+    hr_scheduler_run(&model->scheduler, sequence);
     return HR_OK;
 }
 
@@ -137,7 +115,7 @@ hr_status hr_sequence_start(hr_sequence *sequence, const int32_t *tokens, size_t
     if (sequence == NULL)
         return hr_fail(error, HR_ERROR_ARGUMENT, "hr_sequence_start: sequence must not be NULL");
     hr_sequence_stop(sequence);
-    const hr_model *model = sequence->model;
+    hr_model *model = sequence->model;
     hr_sampling own = HR_INIT(hr_sampling);
     HR_TRY(sampling != NULL ? hr_sized_read(&own, sizeof own, sampling, "hr_sampling", error)
                             : hr_model_sampling(model, &own, error));
@@ -200,7 +178,9 @@ static hr_status add_token(hr_sequence *sequence, int32_t best, const float *log
     HR_TRY(hr_kv_append(&model->kv, &sequence->text, piece.token, error));
     HR_TRY(hr_reply_add(&sequence->reply, model->tokenizer, &piece, error));
     sequence->first_output++;
-    sequence->running = piece.finish == HR_RUNNING;
+    if (piece.finish == HR_RUNNING)
+        return hr_model_check_room(model, sequence->text.length, error);
+    hr_scheduler_rest(&model->scheduler, sequence);
     return HR_OK;
 }
 
@@ -224,22 +204,26 @@ static hr_status take_outputs(hr_sequence *sequence, size_t first, const int32_t
     return HR_OK;
 }
 
+static bool ends_turn(const hr_sequence *sequence, size_t end)
+{
+    return end == sequence->prompt_length ||
+           hr_tokenizer_ends_message(sequence->model->tokenizer, sequence->text.tokens[end - 1]);
+}
+
 void hr_sequence_advance(hr_sequence *sequence, size_t count, const int32_t *best, const float *logits)
 {
     hr_model *model = sequence->model;
     hr_kv_text *text = &sequence->text;
     const size_t start = text->computed;
-    for (size_t end = start + 1; end <= start + count && !model->kv.has_state; end++)
-        if (end == sequence->prompt_length || hr_tokenizer_ends_message(model->tokenizer, text->tokens[end - 1]))
+    for (size_t end = start; end <= start + count && model->kv.has_windows && !model->kv.has_state; end++)
+        if (end == sequence->marks.fork || (end > start && ends_turn(sequence, end)))
             hr_kv_snapshot_window(&model->kv, text, end);
     hr_kv_advance(&model->kv, text, count);
 
-    sequence->running = text->computed < text->length;
     const size_t first = hr_max(start, sequence->first_output);
-    if (first < text->computed && take_outputs(sequence, first, best, logits, &sequence->failure) != HR_OK)
-        sequence->running = false;
-    if (!sequence->running)
-        hr_kv_rest(&model->kv, text);
+    if ((first < text->computed && take_outputs(sequence, first, best, logits, &sequence->failure) != HR_OK) ||
+        text->computed == text->length)
+        hr_scheduler_rest(&model->scheduler, sequence);
 }
 
 /* Waiting for results */

@@ -2,6 +2,8 @@
 #ifndef HR_ENGINE_SEQUENCE_H
 #define HR_ENGINE_SEQUENCE_H
 
+#include <sys/queue.h>
+
 #include "engine/kv.h"
 #include "engine/reply.h"
 #include "engine/sampler.h"
@@ -9,19 +11,30 @@
 struct hr_sequence {
     hr_model *model;
     hr_kv_text text;
+    TAILQ_ENTRY(hr_sequence) link;
     bool running;     /* its text has tokens that wait for a step */
-    hr_error failure; /* why it stopped, unless the status is HR_OK */
+    bool is_admitted; /* it is running, and does not wait for room in the KV cache */
 
-    size_t prompt_length, cached_tokens;
-    hr_marks marks;      /* of the prompt, if the model has state */
-    size_t first_output; /* tokens from this position on need the head */
+    /* Its part in the step that is being filled, if it is running. */
+    bool is_passed_over;
+    size_t planned; /* tokens */
+    hr_run run;
+
+    size_t prompt_length;
+    size_t cached_tokens, cached_end; /* prompt tokens that were reused, and the position after the last */
+    hr_marks marks;                   /* of the prompt, if the model has windows or state */
+    size_t first_output;              /* tokens from this position on need the head */
     /* Their results go to one of these: the buffer of hr_sequence_logits, or else the reply. */
     float *logits;
     hr_reply reply;
+    hr_error failure; /* why it stopped, unless the status is HR_OK */
 };
 
-/* Takes over what another sequence has computed of this one's text, if that is more than it has. */
-void hr_sequence_borrow(hr_sequence *sequence);
+static inline bool hr_sequence_has_replied(const hr_sequence *sequence)
+{
+    return sequence->text.length > sequence->prompt_length;
+}
+
 /* Before each run: takes a snapshot if one is due, and gives the most tokens that the run may have before the next. */
 size_t hr_sequence_begin_run(hr_sequence *sequence);
 /* Whether its outputs need their logits on the host, whatever the back end. */

@@ -17,6 +17,13 @@ typedef struct fake_page {
     int32_t swaps_with; /* of a state whose run had a spare one */
 } fake_page;
 
+static double now;
+
+static double fake_clock(void)
+{
+    return now;
+}
+
 static uint64_t extend_hash(uint64_t hash, int32_t token)
 {
     return hr_mix64(hash + (uint64_t)token + 1);
@@ -143,6 +150,7 @@ static hr_status fake_step(hr_program *program, const hr_step *step, hr_error *e
     fake_model *fake = (fake_model *)program;
     assert_in_range(step->token_count, 1, fake->model->batch);
     fake->steps++;
+    now += (double)step->token_count * fake->token_seconds;
     fake->tokens += step->token_count;
     fake->steps_with_logits += step->logits != NULL;
     size_t first = 0;
@@ -169,12 +177,23 @@ static hr_status fake_step(hr_program *program, const hr_step *step, hr_error *e
     return HR_OK;
 }
 
+uint64_t fake_reserved(const fake_model *fake)
+{
+    uint64_t bytes = 0;
+    for (size_t g = 0; g <= HR_STATE_GROUP; g++)
+        bytes += fake->page_counts[g] * fake->model->kv.groups[g].page_bytes;
+    return bytes;
+}
+
 static hr_status fake_reserve(hr_program *program, size_t group, size_t count, hr_error *error)
 {
     fake_model *fake = (fake_model *)program;
     HR_TRY(inject(fake, FAULT_RESERVE, error));
     const size_t old = fake->page_counts[group];
     assert_true(count > old);
+    if (fake->memory != 0 &&
+        fake_reserved(fake) + (count - old) * fake->model->kv.groups[group].page_bytes > fake->memory)
+        return hr_fail(error, HR_ERROR_MEMORY, "the device is full");
     fake_page *pages = realloc(fake->pages[group], count * sizeof *pages);
     if (pages == NULL)
         return hr_fail_memory(error);
@@ -211,7 +230,7 @@ static void fake_destroy(hr_program *program)
 static uint64_t fake_memory(hr_device *device)
 {
     const fake_model *fake = device->state;
-    return fake->memory != 0 ? fake->memory : UINT64_MAX;
+    return fake->memory != 0 ? fake->memory - hr_min(fake->memory, fake_reserved(fake)) : UINT64_MAX;
 }
 
 static void fake_close(hr_device *device)
@@ -266,5 +285,9 @@ hr_status fake_open(fake_model *fake, const char *folder, hr_error *error)
     hr_plan_matrix(&model->plan, &(hr_matrix){.type = hr_type_find(HR_F32), .rows = 1000, .columns = 2000});
     model->plan.vocabulary = FAKE_VOCABULARY;
     model->plan.context = fake->own_context != 0 ? fake->own_context : FAKE_CONTEXT;
-    return hr_model_load(model, &HR_INIT(hr_model_options, .batch = fake->batch, .context = fake->context), error);
+    const hr_model_options options =
+        HR_INIT(hr_model_options, .batch = fake->batch, .context = fake->context, .kv_limit = fake->kv_limit);
+    HR_TRY(hr_model_load(model, &options, error));
+    model->scheduler.clock = fake_clock;
+    return HR_OK;
 }

@@ -29,10 +29,12 @@ typedef struct fake_model {
     size_t group_count; /* default 1 */
     size_t batch, context;
     size_t own_context; /* default FAKE_CONTEXT */
-    uint64_t memory;    /* default: plenty */
+    uint64_t kv_limit;
     bool has_state;
 
     /* Set these at any time. */
+    uint64_t memory;       /* the device's, of which the pages take their part. Default: plenty */
+    double token_seconds;  /* what each token of a step adds to the scheduler's clock */
     fake_fault fault;      /* the next call of this kind fails */
     uint64_t poison;       /* the logits after the text with this hash are NaN */
     const int32_t *script; /* if set, the best token after position p is script[p + 1] */
@@ -46,6 +48,9 @@ typedef struct fake_model {
 
 /* `folder` gets the tokenizer's file. Close `fake->model`, on failure too. */
 hr_status fake_open(fake_model *fake, const char *folder, hr_error *error);
+
+/* The bytes of all the pages that the back end has made. */
+uint64_t fake_reserved(const fake_model *fake);
 
 uint64_t fake_hash(const int32_t *tokens, size_t count);
 /* Writes the logits that follow a text, and gives their argmax. */

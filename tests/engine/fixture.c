@@ -58,6 +58,13 @@ size_t fixture_continue(fixture *f, size_t sequence, const int32_t *tokens, size
     return piece->cached_tokens;
 }
 
+void fixture_step(fixture *f, size_t times)
+{
+    hr_error error;
+    for (size_t i = 0; i < times; i++)
+        assert_ok(hr_model_step(f->fake.model, &error));
+}
+
 size_t fixture_drain(fixture *f, size_t sequence)
 {
     hr_error error;

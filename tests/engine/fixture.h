@@ -23,6 +23,7 @@ fixture *fixture_open(void **state, fake_model fake);
 void fixture_start(fixture *f, size_t sequence, const int32_t *tokens, size_t count, size_t length);
 /* Gets one token after a text, checks it, and gives the number of tokens that were reused. */
 size_t fixture_continue(fixture *f, size_t sequence, const int32_t *tokens, size_t count);
+void fixture_step(fixture *f, size_t times);
 /* Polls all the pieces that are ready, and gives their number. */
 size_t fixture_drain(fixture *f, size_t sequence);
 

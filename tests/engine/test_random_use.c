@@ -1,16 +1,18 @@
-/* Whatever callers do, and whatever fails, each run sees the right pages, each reply is right, and no page leaks. */
+/* Whatever callers do, and whatever fails, each run sees the right pages, each reply is right, and no page leaks.
+ * That holds under a tight limit too, and on a device that runs out. */
 #include <stdlib.h>
 
 #include "base/numbers.h"
 #include "engine/fake_model.h"
+#include "engine/kv_limit.h"
 #include "engine/sequence.h"
 
-enum { CALLERS = 6, CONTEXT = 900, ACTIONS = 1500, MAX_ROWS = 40 };
+enum { CALLERS = 6, CONTEXT = 900, ACTIONS = 800, MAX_ROWS = 40 };
 
 typedef struct caller {
     hr_sequence *sequence;
     int32_t tokens[CONTEXT + 1]; /* the prompt, and the reply as far as it was polled */
-    size_t count;
+    size_t count, prompt_count, cached_tokens;
 } caller;
 
 typedef struct world {
@@ -41,7 +43,7 @@ static void invent_text(world *w, caller *c)
 
 static void count_failure(world *w, const hr_error *error)
 {
-    assert_non_null(strstr(error->message, "injected"));
+    assert_true(strstr(error->message, "injected") || (w->fake.memory != 0 && strstr(error->message, "is full")));
     w->failures++;
 }
 
@@ -49,8 +51,10 @@ static void start(world *w, caller *c)
 {
     hr_error error;
     invent_text(w, c);
-    const hr_sampling sampling = HR_INIT(hr_sampling, .max_tokens = 1 + below(w, 100), .logprobs = below(w, 4) == 0);
+    const hr_sampling sampling =
+        HR_INIT(hr_sampling, .max_tokens = 1 + below(w, 300), .ignore_end = below(w, 2), .logprobs = below(w, 4) == 0);
     assert_ok(hr_sequence_start(c->sequence, c->tokens, c->count, &sampling, &error));
+    c->prompt_count = c->count;
     w->reused += c->sequence->cached_tokens;
 }
 
@@ -63,6 +67,10 @@ static void poll_all(world *w, caller *c)
         float logits[FAKE_VOCABULARY];
         assert_int_equal(piece->token, fake_logits(fake_hash(c->tokens, c->count), logits));
         assert_in_range(c->count, 1, CONTEXT);
+        if (c->count == c->prompt_count)
+            c->cached_tokens = piece->cached_tokens;
+        assert_int_equal(piece->cached_tokens, c->cached_tokens);
+        assert_in_range(piece->cached_tokens, 0, c->prompt_count - 1);
         c->tokens[c->count++] = piece->token;
         w->pieces++;
     }
@@ -107,8 +115,11 @@ static void act(world *w)
         start(w, c);
     } else if (action < 40) {
         poll_all(w, c);
-    } else if (hr_model_step(w->fake.model, &error) != HR_OK) {
-        count_failure(w, &error);
+    } else {
+        /* Now and then replies get to outgrow the room that they were admitted with. */
+        for (size_t steps = action == 99 ? 2 * HR_PAGE_TOKENS : 1; steps > 0; steps--)
+            if (hr_model_step(w->fake.model, &error) != HR_OK)
+                count_failure(w, &error);
     }
 }
 
@@ -132,6 +143,18 @@ static void count_states(const hr_sequence *sequence, uint32_t *references)
     }
 }
 
+/* A table names no page that neither its window nor a snapshot needs. */
+static void audit_window(const hr_kv_text *text, size_t g, size_t window)
+{
+    for (size_t n = 0; n < hr_window_start(window, text->computed) / HR_PAGE_TOKENS; n++) {
+        bool is_needed = false;
+        for (const hr_snapshot *s = text->snapshots.at; s < text->snapshots.at + text->snapshots.count; s++)
+            is_needed |=
+                n >= hr_window_start(window, s->position - 1) / HR_PAGE_TOKENS && n * HR_PAGE_TOKENS < s->position;
+        assert_true(is_needed || text->tables[g].pages[n] == HR_NONE);
+    }
+}
+
 /* Counts the references again from the tables, and walks the free list. */
 static void audit_group(const world *w, size_t g)
 {
@@ -143,6 +166,8 @@ static void audit_group(const world *w, size_t g)
             count_states(c->sequence, references);
         else if (c->sequence != NULL)
             count_pages(&c->sequence->text, g, references);
+        if (c->sequence != NULL && g != HR_STATE_GROUP)
+            audit_window(&c->sequence->text, g, group->window);
     }
     size_t used = 0;
     for (size_t page = 0; page < group->count; page++) {
@@ -154,24 +179,47 @@ static void audit_group(const world *w, size_t g)
         assert_int_equal(references[page]++, 0);
 }
 
-static void run_world(const char *folder, fake_model fake, uint64_t seed)
+/* What a limit just holds: one text that fills the context, two of half that, or two that fill it. */
+typedef enum squeeze { ROOMY, ONE_LONG, TWO_SHORT, TWO_LONG, FULL_DEVICE } squeeze;
+
+static void open_world(world *w, const char *folder, squeeze how)
 {
     hr_error error;
+    w->fake.context = CONTEXT;
+    w->fake.token_seconds = (double)below(w, 2) / 100;
+    assert_ok(fake_open(&w->fake, folder, &error));
+    hr_kv *kv = &w->fake.model->kv;
+    const uint64_t longest = hr_kv_needed_bytes(kv, CONTEXT);
+    if (how == FULL_DEVICE)
+        w->fake.memory = longest * 3 / 2;
+    else if (how == TWO_SHORT)
+        hr_kv_set_limit(kv, 2 * hr_kv_needed_bytes(kv, CONTEXT / 2), CONTEXT);
+    else if (how != ROOMY)
+        hr_kv_set_limit(kv, how == ONE_LONG ? longest : 2 * longest, CONTEXT);
+}
+
+/* Gives the number of pauses. */
+static uint64_t run_world(const char *folder, fake_model fake, squeeze how, uint64_t seed)
+{
     world w = {.fake = fake, .random = seed};
-    w.fake.context = CONTEXT;
-    assert_ok(fake_open(&w.fake, folder, &error));
+    open_world(&w, folder, how);
+    const hr_kv *kv = &w.fake.model->kv;
     for (size_t i = 0; i < ACTIONS; i++) {
         act(&w);
+        assert_true(hr_kv_bytes(kv) <= kv->limit);
+        assert_true(fake_reserved(&w.fake) / (how == TWO_LONG ? 1 : 2) <= kv->limit);
         for (size_t g = 0; g < w.fake.group_count; g++)
             audit_group(&w, g);
         if (w.fake.has_state)
             audit_group(&w, HR_STATE_GROUP);
     }
-    assert_true(w.pieces > 0 && w.reused > 0 && w.failures > 0 && w.fake.copies > 0);
+    assert_true(w.pieces > 0 && w.reused > 0 && w.failures > 0 && (w.fake.copies > 0 || how != ROOMY));
+    const uint64_t pauses = w.fake.model->scheduler.pauses;
     for (size_t i = 0; i < CALLERS; i++)
         hr_sequence_close(w.callers[i].sequence);
     assert_int_equal(hr_kv_bytes(&w.fake.model->kv), 0);
     hr_model_close(w.fake.model);
+    return pauses;
 }
 
 static void random_use_keeps_the_cache_right(void **state)
@@ -186,11 +234,14 @@ static void random_use_keeps_the_cache_right(void **state)
     };
     const size_t batches[] = {3, 64, 101, 512};
     for (size_t s = 0; s < HR_COUNT(shapes); s++) {
+        uint64_t pauses = 0;
         for (size_t b = 0; b < HR_COUNT(batches); b++) {
             fake_model fake = shapes[s];
             fake.batch = batches[b];
-            run_world(*state, fake, s * 100 + b);
+            run_world(*state, fake, ROOMY, s * 100 + b);
+            pauses += run_world(*state, fake, (squeeze)(ONE_LONG + (s + b) % 4), s * 100 + b + 50);
         }
+        assert_true(pauses > 0);
     }
 }
 

@@ -11,13 +11,6 @@ static size_t states_in_use(const fixture *f)
     return f->fake.model->kv.groups[HR_STATE_GROUP].used;
 }
 
-static void step(fixture *f, size_t times)
-{
-    hr_error error;
-    for (size_t i = 0; i < times; i++)
-        assert_ok(hr_model_step(f->fake.model, &error));
-}
-
 /* Writes a whole reply into `text`, and gives the number of prompt tokens that were reused. */
 static size_t reply(fixture *f, size_t sequence, int32_t *text, size_t count, size_t length)
 {
@@ -127,9 +120,9 @@ static void each_reply_swaps_its_own_two_pages(void **state)
     fixture *f = fixture_open(state, (fake_model){.has_state = true});
     for (size_t s = 0; s < 3; s++)
         fixture_start(f, s, f->texts[s], 50, 200);
-    step(f, 4);
+    fixture_step(f, 4);
     f->fake.spare_runs = f->fake.swapped_runs = 0;
-    step(f, 100);
+    fixture_step(f, 100);
     assert_int_equal(f->fake.spare_runs, 300);
     assert_int_equal(f->fake.swapped_runs, 300);
 
@@ -145,7 +138,7 @@ static void a_failed_step_loses_nothing(void **state)
     hr_error error;
     fixture *f = fixture_open(state, (fake_model){.has_state = true, .batch = 100});
     fixture_start(f, 0, f->texts[0], 500, 1);
-    step(f, 2);
+    fixture_step(f, 2);
     f->fake.fault = FAULT_STEP;
     assert_fails(hr_model_step(f->fake.model, &error), HR_ERROR_DEVICE, "injected");
     assert_int_equal(fixture_continue(f, 0, f->texts[0], 500), 200);
@@ -156,9 +149,9 @@ static void a_snapshot_makes_way_when_memory_runs_out(void **state)
     fixture *f = fixture_open(state, (fake_model){.has_state = true});
     f->texts[0][19] = FAKE_END;
     fixture_start(f, 0, f->texts[0], 50, 10);
-    step(f, 2);
+    fixture_step(f, 2);
     f->fake.fault = FAULT_RESERVE;
-    step(f, 10);
+    fixture_step(f, 10);
     assert_int_equal(f->fake.fault, FAULT_NONE);
     assert_int_equal(fixture_drain(f, 0), 10);
     assert_int_equal(fixture_continue(f, 0, f->texts[0], 50), 49);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "engine/fixture.h"
+#include "engine/sequence.h"
 
 static size_t pages_in_use(const fixture *f)
 {
@@ -62,6 +63,76 @@ static void sequences_that_start_together_compute_their_prefix_once(void **state
     assert_int_equal(f->fake.tokens, 1003);
 }
 
+/* The prefix has no end of a turn, and the first text goes on far past it. */
+static void read_a_shared_prefix_once(void **state, fake_model fake)
+{
+    enum { PREFIX = 1000, TEXTS = 6, REST = 400 };
+    fixture *f = fixture_open(state, fake);
+    for (size_t s = 0; s < FIXTURE_SEQUENCES; s++) {
+        memmove(f->texts[s], f->texts[0], PREFIX * sizeof(int32_t));
+        f->texts[s][PREFIX] = (int32_t)('0' + s);
+    }
+    for (size_t s = 0; s < TEXTS; s++)
+        fixture_start(f, s, f->texts[s], PREFIX + REST, 1);
+    fixture_start(f, TEXTS, f->texts[0], PREFIX + REST, 1);
+    fixture_step(f, 30);
+    for (size_t s = 0; s <= TEXTS; s++)
+        assert_int_equal(fixture_drain(f, s), 1);
+    assert_int_equal(f->fake.tokens, PREFIX + TEXTS * REST + 1);
+    assert_int_equal(fixture_continue(f, TEXTS + 1, f->texts[TEXTS + 1], PREFIX + REST), PREFIX);
+}
+
+static void full_layers_read_a_shared_prefix_once(void **state)
+{
+    read_a_shared_prefix_once(state, (fake_model){0});
+}
+
+static void windowed_layers_read_a_shared_prefix_once(void **state)
+{
+    read_a_shared_prefix_once(state, (fake_model){.windows = {0, 64}, .group_count = 2});
+}
+
+static void recurrent_layers_read_a_shared_prefix_once(void **state)
+{
+    read_a_shared_prefix_once(state, (fake_model){.has_state = true});
+}
+
+static void a_window_is_kept_where_two_texts_part_for_the_third(void **state)
+{
+    fixture *f = fixture_open(state, (fake_model){.windows = {64}});
+    const size_t reused[] = {0, 0, 400, 400};
+    for (size_t s = 0; s < 4; s++) {
+        f->texts[0][400] = (int32_t)('0' + s);
+        assert_int_equal(fixture_continue(f, s, f->texts[0], 1000), reused[s]);
+    }
+}
+
+static void a_follower_keeps_what_its_leader_read_before_it_closed(void **state)
+{
+    fixture *f = fixture_open(state, (fake_model){.batch = 100, .has_state = true});
+    for (size_t s = 0; s < 2; s++)
+        fixture_start(f, s, f->texts[0], 1000, 1);
+    fixture_step(f, 5);
+    hr_sequence_close(f->sequences[0]);
+    f->sequences[0] = NULL;
+    fixture_step(f, 6);
+    assert_int_equal(fixture_drain(f, 1), 1);
+    assert_int_equal(f->fake.tokens, 1000);
+}
+
+static void equal_hashes_of_unequal_texts_share_nothing(void **state)
+{
+    fixture *f = fixture_open(state, (fake_model){0});
+    fixture_continue(f, 0, f->texts[0], 200);
+    f->texts[0][5] = '!';
+    fixture_start(f, 1, f->texts[0], 200, 1);
+    memcpy(f->sequences[1]->text.hashes, f->sequences[0]->text.hashes, 3 * sizeof(uint64_t));
+    f->sequences[1]->text.tokens[5] = f->sequences[0]->text.tokens[5];
+    f->sequences[1]->text.tokens[100] = '!';
+    fixture_step(f, 1);
+    assert_int_equal(f->fake.tokens, 200 + 195);
+}
+
 static void a_window_holds_only_what_it_sees(void **state)
 {
     fixture *f = fixture_open(state, (fake_model){.windows = {128}, .batch = 64});
@@ -108,6 +179,12 @@ int main(void)
         fixture_test(freed_pages_are_used_before_the_cache_grows),
         fixture_test(sequences_share_whole_pages_and_copy_a_partial_one),
         fixture_test(sequences_that_start_together_compute_their_prefix_once),
+        fixture_test(full_layers_read_a_shared_prefix_once),
+        fixture_test(windowed_layers_read_a_shared_prefix_once),
+        fixture_test(recurrent_layers_read_a_shared_prefix_once),
+        fixture_test(a_window_is_kept_where_two_texts_part_for_the_third),
+        fixture_test(a_follower_keeps_what_its_leader_read_before_it_closed),
+        fixture_test(equal_hashes_of_unequal_texts_share_nothing),
         fixture_test(a_window_holds_only_what_it_sees),
         fixture_test(the_same_prompt_is_answered_again_after_a_long_reply),
         fixture_test(a_chat_is_rewound_to_its_snapshots),

@@ -1,22 +1,15 @@
 /* Who gets each step, the limits of a model and a prompt, and what a failure leaves behind. */
 #include "engine/fixture.h"
 
-static void step(fixture *f, size_t times)
-{
-    hr_error error;
-    for (size_t i = 0; i < times; i++)
-        assert_ok(hr_model_step(f->fake.model, &error));
-}
-
 static void a_long_prompt_does_not_stall_a_reply(void **state)
 {
     fixture *f = fixture_open(state, (fake_model){.batch = 101});
     fixture_start(f, 0, f->texts[0], 5, 100);
-    step(f, 1);
+    fixture_step(f, 1);
     assert_int_equal(fixture_drain(f, 0), 1);
     fixture_start(f, 1, f->texts[1], 1000, 1);
     for (size_t i = 1; i <= 10; i++) {
-        step(f, 1);
+        fixture_step(f, 1);
         assert_int_equal(fixture_drain(f, 0), 1);
         assert_int_equal(fixture_drain(f, 1), i == 10);
     }
@@ -27,8 +20,58 @@ static void a_long_prompt_does_not_stall_a_short_one(void **state)
     fixture *f = fixture_open(state, (fake_model){.batch = 100});
     fixture_start(f, 0, f->texts[0], 4000, 1);
     fixture_start(f, 1, f->texts[1], 20, 1);
-    step(f, 2);
+    fixture_step(f, 2);
     assert_int_equal(fixture_drain(f, 1), 1);
+}
+
+static void prompts_are_served_in_the_order_of_their_starts(void **state)
+{
+    fixture *f = fixture_open(state, (fake_model){.batch = 100});
+    for (size_t s = FIXTURE_SEQUENCES; s-- > 0;)
+        fixture_start(f, s, f->texts[s], 300, 1);
+    for (size_t s = FIXTURE_SEQUENCES; s-- > 0;) {
+        fixture_step(f, 3);
+        assert_int_equal(fixture_drain(f, s), 1);
+    }
+}
+
+static void short_prompts_overtake_but_leave_a_long_one_half(void **state)
+{
+    fixture *f = fixture_open(state, (fake_model){.batch = 100});
+    fixture_start(f, 0, f->texts[0], 4000, 1);
+    fixture_start(f, 1, f->texts[1], 900, 1);
+    for (size_t i = 0; i < 80; i++) {
+        f->texts[2][0] = (int32_t)(128 + i);
+        fixture_start(f, 2, f->texts[2], 50, 1);
+        fixture_step(f, 1);
+        assert_true(i > 70 || fixture_drain(f, 2) == 1);
+    }
+    assert_int_equal(fixture_drain(f, 0), 1);
+}
+
+static size_t tokens_in_a_step(fixture *f)
+{
+    const size_t before = f->fake.tokens;
+    fixture_step(f, 1);
+    return f->fake.tokens - before;
+}
+
+static void beside_a_reply_prompts_get_what_the_device_reads_in_a_quarter_second(void **state)
+{
+    fixture *f = fixture_open(state, (fake_model){.token_seconds = 1.0 / 256});
+    fixture_start(f, 0, f->texts[0], 4000, 1);
+    assert_int_equal(tokens_in_a_step(f), 512);
+    fixture_start(f, 1, f->texts[1], 1, 1000);
+    assert_int_equal(tokens_in_a_step(f), 1 + 64);
+    fixture_start(f, 2, f->texts[2], 4000, 1);
+    assert_int_equal(tokens_in_a_step(f), 1 + 2 * 64);
+
+    f->fake.token_seconds = 1;
+    fixture_step(f, 1);
+    assert_int_equal(tokens_in_a_step(f), 1 + 2 * 32);
+    f->fake.token_seconds = 1e-5;
+    fixture_step(f, 12);
+    assert_int_equal(tokens_in_a_step(f), 512);
 }
 
 static void more_sequences_than_the_batch_take_turns(void **state)
@@ -36,13 +79,13 @@ static void more_sequences_than_the_batch_take_turns(void **state)
     fixture *f = fixture_open(state, (fake_model){.batch = 3});
     for (size_t s = 0; s < 7; s++)
         fixture_start(f, s, f->texts[s], 1, 1000);
-    step(f, 70);
+    fixture_step(f, 70);
     for (size_t s = 0; s < 7; s++)
         assert_int_equal(fixture_drain(f, s), 30);
 
     /* Though replies alone could fill every step, a prompt gets its turn. */
     fixture_start(f, 7, f->texts[7], 10, 1);
-    step(f, 10 * FIXTURE_SEQUENCES);
+    fixture_step(f, 10 * FIXTURE_SEQUENCES);
     assert_int_equal(fixture_drain(f, 7), 1);
 }
 
@@ -53,7 +96,7 @@ static void logits_are_made_only_when_something_needs_them(void **state)
     fixture_start(f, 0, f->texts[0], 5, 100);
     const hr_sampling warm = HR_INIT(hr_sampling, .temperature = 1, .max_tokens = 2, .ignore_end = true);
     assert_ok(hr_sequence_start(f->sequences[1], f->texts[1], 500, &warm, &error));
-    step(f, 20);
+    fixture_step(f, 20);
     assert_int_equal(f->fake.steps_with_logits, 2);
     assert_in_range(f->fake.model->scheduler.logit_rows, 2, 16);
 }
@@ -68,7 +111,7 @@ static void a_nan_stops_its_sequence_alone(void **state)
     f->fake.poison = fake_hash(f->texts[0], 11);
     fixture_start(f, 0, f->texts[0], 10, 5);
     fixture_start(f, 1, f->texts[1], 10, 5);
-    step(f, 5);
+    fixture_step(f, 5);
     assert_int_equal(fixture_drain(f, 1), 5);
 
     assert_ok(hr_sequence_poll(f->sequences[0], &piece, &error));
@@ -79,28 +122,13 @@ static void a_nan_stops_its_sequence_alone(void **state)
     assert_int_equal(fixture_continue(f, 0, f->texts[0], 10), 9);
 }
 
-static void a_sequence_without_memory_fails_alone_and_can_go_on(void **state)
-{
-    hr_error error;
-    const hr_piece *piece = NULL;
-    fixture *f = fixture_open(state, (fake_model){.batch = 101});
-    fixture_start(f, 0, f->texts[0], 1, 10);
-    fixture_start(f, 1, f->texts[1], 500, 1);
-    step(f, 2);
-    f->fake.fault = FAULT_RESERVE;
-    step(f, 8);
-    assert_int_equal(fixture_drain(f, 0), 10);
-    assert_fails(hr_sequence_next(f->sequences[1], &piece, &error), HR_ERROR_MEMORY, "KV cache");
-    assert_int_equal(fixture_continue(f, 1, f->texts[1], 500), 200);
-}
-
 static void a_device_fault_reaches_the_step_and_its_sequences(void **state)
 {
     hr_error error;
     const hr_piece *piece = NULL;
     fixture *f = fixture_open(state, (fake_model){.batch = 100});
     fixture_start(f, 0, f->texts[0], 500, 1);
-    step(f, 1);
+    fixture_step(f, 1);
     f->fake.fault = FAULT_STEP;
     assert_fails(hr_model_step(f->fake.model, &error), HR_ERROR_DEVICE, "injected");
     assert_fails(hr_sequence_next(f->sequences[0], &piece, &error), HR_ERROR_DEVICE, "injected");
@@ -149,10 +177,12 @@ int main(void)
     const struct CMUnitTest tests[] = {
         fixture_test(a_long_prompt_does_not_stall_a_reply),
         fixture_test(a_long_prompt_does_not_stall_a_short_one),
+        fixture_test(prompts_are_served_in_the_order_of_their_starts),
+        fixture_test(short_prompts_overtake_but_leave_a_long_one_half),
+        fixture_test(beside_a_reply_prompts_get_what_the_device_reads_in_a_quarter_second),
         fixture_test(more_sequences_than_the_batch_take_turns),
         fixture_test(logits_are_made_only_when_something_needs_them),
         fixture_test(a_nan_stops_its_sequence_alone),
-        fixture_test(a_sequence_without_memory_fails_alone_and_can_go_on),
         fixture_test(a_device_fault_reaches_the_step_and_its_sequences),
         fixture_test(a_bad_prompt_is_refused_and_costs_nothing),
         fixture_test(a_model_too_large_for_memory_is_refused_before_loading),
