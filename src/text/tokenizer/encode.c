@@ -7,7 +7,7 @@ typedef struct encoder {
     bool parse_control;
     hr_tokens *out;
     hr_error *error;
-    hr_matcher matcher;
+    hr_searcher searcher;
     hr_bpe_work work;
     hr_rewritten normalized[HR_MAX_STEPS], pre_tokenized[HR_MAX_STEPS];
 } encoder;
@@ -25,8 +25,8 @@ static hr_status encode_from_stage(void *user, hr_span text)
     const hr_steps *steps = &e->tokenizer->pre_tokenizer;
     for (size_t i = from->step; i < steps->count && text.length > 0; i++) {
         if (steps->items[i].kind == HR_STEP_SPLIT)
-            return hr_step_split(&steps->items[i], &e->matcher, text, encode_from_stage, &(stage){e, i + 1}, e->error);
-        HR_TRY(hr_step_rewrite(&steps->items[i], &e->matcher, &e->pre_tokenized[i], &text, e->error));
+            return hr_step_split(&steps->items[i], &e->searcher, text, encode_from_stage, &(stage){e, i + 1}, e->error);
+        HR_TRY(hr_step_rewrite(&steps->items[i], &e->searcher, &e->pre_tokenized[i], &text, e->error));
     }
     if (text.length == 0)
         return HR_OK;
@@ -60,7 +60,7 @@ static hr_status encode_normalized(encoder *e, hr_span text)
     const hr_added_set *added = &e->tokenizer->added_normalized;
     if (added->count == 0)
         text.literal = NULL;
-    HR_TRY(hr_steps_rewrite(&e->tokenizer->normalizer, &e->matcher, e->normalized, &text, e->error));
+    HR_TRY(hr_steps_rewrite(&e->tokenizer->normalizer, &e->searcher, e->normalized, &text, e->error));
     return encode_around(e, added, text, encode_words);
 }
 
@@ -83,7 +83,7 @@ static hr_status add_affix(hr_tokens *tokens, size_t first, const hr_affix *affi
 static hr_status encode_text(encoder *e, hr_span text, bool add_special)
 {
     const size_t first = e->out->count;
-    HR_TRY(hr_matcher_open(&e->matcher, text.length, e->error));
+    HR_TRY(hr_searcher_open(&e->searcher, text.length, e->error));
     HR_TRY(encode_around(e, &e->tokenizer->added, text, encode_normalized));
     if (!add_special)
         return HR_OK;
@@ -105,7 +105,7 @@ hr_status hr_tokenizer_encode(const hr_tokenizer *tokenizer, const char *text, s
     const hr_status status = encode_text(&e, whole, options->add_special);
     if (status != HR_OK)
         tokens->count = first;
-    hr_matcher_close(&e.matcher);
+    hr_searcher_close(&e.searcher);
     hr_bpe_work_free(&e.work);
     for (size_t i = 0; i < HR_MAX_STEPS; i++) {
         hr_rewritten_free(&e.normalized[i]);

@@ -50,23 +50,23 @@ void hr_pattern_close(hr_pattern *pattern)
     pcre2_code_free(pattern->regex);
 }
 
-hr_status hr_matcher_open(hr_matcher *matcher, size_t length, hr_error *error)
+hr_status hr_searcher_open(hr_searcher *searcher, size_t length, hr_error *error)
 {
-    matcher->data = pcre2_match_data_create(1, NULL);
-    matcher->context = pcre2_match_context_create(NULL);
-    matcher->growth_limit = hr_size_add(BASE_GROWTH, hr_size_mul(length, GROWTH_PER_BYTE));
-    if (matcher->data == NULL || matcher->context == NULL)
+    searcher->data = pcre2_match_data_create(1, NULL);
+    searcher->context = pcre2_match_context_create(NULL);
+    searcher->growth_limit = hr_size_add(BASE_GROWTH, hr_size_mul(length, GROWTH_PER_BYTE));
+    if (searcher->data == NULL || searcher->context == NULL)
         return hr_fail_memory(error);
     const size_t steps = hr_size_add(BASE_STEPS, hr_size_mul(length, STEPS_PER_BYTE));
-    pcre2_set_match_limit(matcher->context, (uint32_t)hr_min(steps, UINT32_MAX));
-    pcre2_set_heap_limit(matcher->context, HEAP_LIMIT_KIB);
+    pcre2_set_match_limit(searcher->context, (uint32_t)hr_min(steps, UINT32_MAX));
+    pcre2_set_heap_limit(searcher->context, HEAP_LIMIT_KIB);
     return HR_OK;
 }
 
-void hr_matcher_close(hr_matcher *matcher)
+void hr_searcher_close(hr_searcher *searcher)
 {
-    pcre2_match_data_free(matcher->data);
-    pcre2_match_context_free(matcher->context);
+    pcre2_match_data_free(searcher->data);
+    pcre2_match_context_free(searcher->context);
 }
 
 typedef struct match {
@@ -74,7 +74,7 @@ typedef struct match {
     size_t start, end;
 } match;
 
-static hr_status find(const hr_pattern *pattern, hr_matcher *matcher, hr_span text, size_t from, match *out,
+static hr_status find(const hr_pattern *pattern, hr_searcher *searcher, hr_span text, size_t from, match *out,
                       hr_error *error)
 {
     *out = (match){0};
@@ -86,26 +86,26 @@ static hr_status find(const hr_pattern *pattern, hr_matcher *matcher, hr_span te
     }
     const PCRE2_SPTR subject = (PCRE2_SPTR)text.text;
     const uint32_t options = PCRE2_NO_UTF_CHECK; /* the check would read the whole text again for each match */
-    int code = pcre2_match(pattern->regex, subject, text.length, from, options, matcher->data, matcher->context);
+    int code = pcre2_match(pattern->regex, subject, text.length, from, options, searcher->data, searcher->context);
     if (code == PCRE2_ERROR_JIT_STACKLIMIT) /* the interpreter backtracks on the heap */
-        code = pcre2_match(pattern->regex, subject, text.length, from, options | PCRE2_NO_JIT, matcher->data,
-                           matcher->context);
+        code = pcre2_match(pattern->regex, subject, text.length, from, options | PCRE2_NO_JIT, searcher->data,
+                           searcher->context);
     if (code == PCRE2_ERROR_NOMATCH)
         return HR_OK;
     if (code < 0)
         return fail_regex(pattern, HR_ERROR_LIMIT, "matched against this text", code, error);
-    const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(matcher->data);
+    const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(searcher->data);
     *out = (match){true, bounds[0], bounds[1]};
     return HR_OK;
 }
 
-static hr_status visit_segments(const hr_pattern *pattern, hr_matcher *matcher, hr_span text, hr_segment_visitor *visit,
-                                void *user, hr_error *error)
+static hr_status visit_segments(const hr_pattern *pattern, hr_searcher *searcher, hr_span text,
+                                hr_segment_visitor *visit, void *user, hr_error *error)
 {
     size_t done = 0, from = 0;
     for (bool first = true;; first = false) {
         match next;
-        HR_TRY(find(pattern, matcher, text, from, &next, error));
+        HR_TRY(find(pattern, searcher, text, from, &next, error));
         if (!next.found)
             break;
         if (!first && next.end == done) {
@@ -124,7 +124,7 @@ static hr_status visit_segments(const hr_pattern *pattern, hr_matcher *matcher, 
     return done < text.length ? visit(user, done, text.length, false) : HR_OK;
 }
 
-hr_status hr_pattern_segments(const hr_pattern *pattern, hr_matcher *matcher, hr_span text, hr_segment_visitor *visit,
+hr_status hr_pattern_segments(const hr_pattern *pattern, hr_searcher *searcher, hr_span text, hr_segment_visitor *visit,
                               void *user, hr_error *error)
 {
     hr_bytes older = {0};
@@ -132,7 +132,7 @@ hr_status hr_pattern_segments(const hr_pattern *pattern, hr_matcher *matcher, hr
         text = hr_unicode_backdate(text, &older);
     hr_status status = hr_bytes_status(&older, error);
     if (status == HR_OK)
-        status = visit_segments(pattern, matcher, text, visit, user, error);
+        status = visit_segments(pattern, searcher, text, visit, user, error);
     hr_bytes_free(&older);
     return status;
 }

@@ -165,16 +165,16 @@ static hr_status define_added_token(hr_vocabulary *vocabulary, added_entry *entr
 
 hr_status hr_tokenizer_add_normalized(hr_tokenizer *tokenizer, hr_span spelling, hr_added_token token, hr_error *error)
 {
-    hr_matcher matcher = {0};
+    hr_searcher searcher = {0};
     hr_rewritten storage[HR_MAX_STEPS] = {0};
-    hr_status status = hr_matcher_open(&matcher, spelling.length, error);
+    hr_status status = hr_searcher_open(&searcher, spelling.length, error);
     if (status == HR_OK)
-        status = hr_steps_rewrite(&tokenizer->normalizer, &matcher, storage, &spelling, error);
+        status = hr_steps_rewrite(&tokenizer->normalizer, &searcher, storage, &spelling, error);
     if (status == HR_OK)
         status = hr_added_insert(&tokenizer->added_normalized, spelling, token, error);
     for (size_t i = 0; i < tokenizer->normalizer.count; i++)
         hr_rewritten_free(&storage[i]);
-    hr_matcher_close(&matcher);
+    hr_searcher_close(&searcher);
     return status;
 }
 

@@ -74,17 +74,17 @@ static void mark_written(hr_rewritten *out, hr_span source)
     hr_bytes_append(&out->literal, source.literal + source.length - tail, tail);
 }
 
-static hr_status check_growth(const hr_rewritten *out, const hr_matcher *matcher, hr_error *error)
+static hr_status check_growth(const hr_rewritten *out, const hr_searcher *searcher, hr_error *error)
 {
-    if (out->text.length > matcher->growth_limit)
+    if (out->text.length > searcher->growth_limit)
         return hr_fail(error, HR_ERROR_LIMIT, "the tokenizer's rules blow the text up to more than %zu bytes",
-                       matcher->growth_limit);
+                       searcher->growth_limit);
     return out->text.failed || out->literal.failed ? hr_fail_memory(error) : HR_OK;
 }
 
 typedef struct replacing {
     const hr_step *step;
-    const hr_matcher *matcher;
+    const hr_searcher *searcher;
     hr_span text;
     hr_rewritten *out;
     hr_error *error;
@@ -100,7 +100,7 @@ static hr_status replace_segment(void *user, size_t start, size_t end, bool is_m
     } else {
         append_unchanged(job->out, segment);
     }
-    return check_growth(job->out, job->matcher, job->error);
+    return check_growth(job->out, job->searcher, job->error);
 }
 
 static void rewrite_characters(const hr_step *step, hr_span text, hr_rewritten *out)
@@ -150,7 +150,7 @@ static void start_writing(hr_bytes *bytes)
         hr_bytes_truncate(bytes, 0);
 }
 
-hr_status hr_step_rewrite(const hr_step *step, hr_matcher *matcher, hr_rewritten *storage, hr_span *text,
+hr_status hr_step_rewrite(const hr_step *step, hr_searcher *searcher, hr_rewritten *storage, hr_span *text,
                           hr_error *error)
 {
     start_writing(&storage->text);
@@ -171,8 +171,8 @@ hr_status hr_step_rewrite(const hr_step *step, hr_matcher *matcher, hr_rewritten
         append_unchanged(storage, *text);
         break;
     case HR_STEP_REPLACE:
-        HR_TRY(hr_pattern_segments(&step->pattern, matcher, *text, replace_segment,
-                                   &(replacing){step, matcher, *text, storage, error}, error));
+        HR_TRY(hr_pattern_segments(&step->pattern, searcher, *text, replace_segment,
+                                   &(replacing){step, searcher, *text, storage, error}, error));
         break;
     case HR_STEP_BYTE_LEVEL:
         spell_bytes(*text, storage);
@@ -183,7 +183,7 @@ hr_status hr_step_rewrite(const hr_step *step, hr_matcher *matcher, hr_rewritten
     default:
         rewrite_characters(step, *text, storage);
     }
-    HR_TRY(check_growth(storage, matcher, error));
+    HR_TRY(check_growth(storage, searcher, error));
     text->text = storage->text.data;
     text->length = storage->text.length;
     if (text->literal != NULL)
@@ -191,11 +191,11 @@ hr_status hr_step_rewrite(const hr_step *step, hr_matcher *matcher, hr_rewritten
     return HR_OK;
 }
 
-hr_status hr_steps_rewrite(const hr_steps *steps, hr_matcher *matcher, hr_rewritten *storage, hr_span *text,
+hr_status hr_steps_rewrite(const hr_steps *steps, hr_searcher *searcher, hr_rewritten *storage, hr_span *text,
                            hr_error *error)
 {
     for (size_t i = 0; i < steps->count && text->length > 0; i++)
-        HR_TRY(hr_step_rewrite(&steps->items[i], matcher, &storage[i], text, error));
+        HR_TRY(hr_step_rewrite(&steps->items[i], searcher, &storage[i], text, error));
     return HR_OK;
 }
 
@@ -243,10 +243,10 @@ static hr_status split_segment(void *user, size_t start, size_t end, bool is_mat
     return HR_OK;
 }
 
-hr_status hr_step_split(const hr_step *step, hr_matcher *matcher, hr_span text, hr_piece_visitor *visit, void *user,
+hr_status hr_step_split(const hr_step *step, hr_searcher *searcher, hr_span text, hr_piece_visitor *visit, void *user,
                         hr_error *error)
 {
     splitting job = {.step = step, .text = text, .visit = visit, .user = user};
-    HR_TRY(hr_pattern_segments(&step->pattern, matcher, text, split_segment, &job, error));
+    HR_TRY(hr_pattern_segments(&step->pattern, searcher, text, split_segment, &job, error));
     return end_piece(&job, text.length);
 }

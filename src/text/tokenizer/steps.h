@@ -74,15 +74,15 @@ typedef struct hr_rewritten {
 void hr_rewritten_free(hr_rewritten *rewritten);
 
 /* Applies a step that is no split. `*text` then lies in `storage`, or still in the place where it was. */
-hr_status hr_step_rewrite(const hr_step *step, hr_matcher *matcher, hr_rewritten *storage, hr_span *text,
+hr_status hr_step_rewrite(const hr_step *step, hr_searcher *searcher, hr_rewritten *storage, hr_span *text,
                           hr_error *error);
 /* Applies steps with no split among them, with one `storage` for each. */
-hr_status hr_steps_rewrite(const hr_steps *steps, hr_matcher *matcher, hr_rewritten *storage, hr_span *text,
+hr_status hr_steps_rewrite(const hr_steps *steps, hr_searcher *searcher, hr_rewritten *storage, hr_span *text,
                            hr_error *error);
 
 typedef hr_status hr_piece_visitor(void *user, hr_span piece);
 /* Visits the pieces that a split makes, but for empty ones. */
-hr_status hr_step_split(const hr_step *step, hr_matcher *matcher, hr_span text, hr_piece_visitor *visit, void *user,
+hr_status hr_step_split(const hr_step *step, hr_searcher *searcher, hr_span text, hr_piece_visitor *visit, void *user,
                         hr_error *error);
 
 #endif
