@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "text/grammar/token_index.h"
 #include "text/tokenizer/conventions.h"
 
 void hr_tokenizer_mark_end(hr_tokenizer *tokenizer, int64_t id)
@@ -15,8 +16,10 @@ hr_status hr_tokenizer_load(const hr_source *source, hr_tokenizer **tokenizer, h
 {
     *tokenizer = NULL;
     hr_tokenizer *loaded = calloc(1, sizeof *loaded);
-    if (loaded == NULL)
+    if (loaded == NULL || pthread_mutex_init(&loaded->index_lock, NULL) != 0) {
+        free(loaded);
         return hr_fail_memory(error);
+    }
     loaded->bos = loaded->eos = loaded->unknown = loaded->padding = loaded->bpe.unknown = HR_NO_TOKEN;
     const hr_status status = source->format == HR_FORMAT_GGUF ? hr_tokenizer_read_gguf(loaded, source, error)
                                                               : hr_tokenizer_read_folder(loaded, source, error);
@@ -40,6 +43,8 @@ void hr_tokenizer_free(hr_tokenizer *tokenizer)
     hr_steps_close(&tokenizer->normalizer);
     hr_steps_close(&tokenizer->pre_tokenizer);
     free(tokenizer->bpe.scores);
+    hr_token_index_destroy(tokenizer->index);
+    pthread_mutex_destroy(&tokenizer->index_lock);
     free(tokenizer);
 }
 

@@ -2,6 +2,8 @@
 #ifndef HR_TEXT_TOKENIZER_PIPELINE_H
 #define HR_TEXT_TOKENIZER_PIPELINE_H
 
+#include <pthread.h>
+
 #include "text/tokenizer.h"
 #include "text/tokenizer/added.h"
 #include "text/tokenizer/bpe.h"
@@ -56,6 +58,8 @@ struct hr_tokenizer {
     hr_decoding decoding;
     int32_t bos, eos, unknown, padding; /* as the files name them, or HR_NO_TOKEN */
     bool has_channels;                  /* control tokens mark the parts of a reply, as text/channels.h describes */
+    struct hr_token_index *index;       /* for token masks, once a grammar has asked */
+    pthread_mutex_t index_lock;
 };
 
 /* Each fills a tokenizer that is zeroed but for its ids, which are HR_NO_TOKEN. */

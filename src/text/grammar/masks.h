@@ -1,0 +1,12 @@
+/* What a grammar keeps for making masks. */
+#ifndef HR_TEXT_GRAMMAR_MASKS_H
+#define HR_TEXT_GRAMMAR_MASKS_H
+
+#include "text/grammar/token_index.h"
+
+typedef struct hr_masks hr_masks;
+
+hr_status hr_masks_create(hr_masks **masks, hr_error *error);
+void hr_masks_destroy(hr_masks *masks);
+
+#endif

@@ -1,0 +1,168 @@
+/* The characters, escapes and classes of a pattern. Schemas are often written for other engines, so what the u flag
+ * forbids but all of them read alike is taken: any escaped punctuation, and a hyphen beside a class such as \w. */
+#include "text/grammar/pattern_reader.h"
+
+#include "base/utf8.h"
+
+enum { MANY = -1 }; /* in place of a character: a class, which is in the set already */
+
+bool hr_pattern_take(hr_pattern_reader *reader, const char *text)
+{
+    const size_t length = strlen(text);
+    if (reader->length - reader->at < length || memcmp(reader->text + reader->at, text, length) != 0)
+        return false;
+    reader->at += length;
+    return true;
+}
+
+/* -1 at the end. */
+static int32_t take_char(hr_pattern_reader *reader)
+{
+    int32_t code = -1;
+    if (reader->at < reader->length)
+        reader->at += hr_utf8_decode(reader->text + reader->at, reader->length - reader->at, &code);
+    return code;
+}
+
+static bool is_letter(int32_t code)
+{
+    return (code | 0x20) >= 'a' && (code | 0x20) <= 'z';
+}
+
+static bool is_digit(int32_t code)
+{
+    return code >= '0' && code <= '9';
+}
+
+/* `count` digits, or with 0 all up to a closing brace. Gives -1 for anything else. */
+static int32_t take_hex(hr_pattern_reader *reader, size_t count)
+{
+    int32_t value = 0;
+    size_t read = 0;
+    do {
+        const int32_t code = take_char(reader);
+        if (!is_digit(code) && !(is_letter(code) && (code | 0x20) <= 'f'))
+            return -1;
+        value = value * 16 + (is_digit(code) ? code - '0' : (code | 0x20) - 'a' + 10);
+        if (value > HR_LAST_CODE)
+            return -1;
+    } while (count == 0 ? !hr_pattern_take(reader, "}") : ++read < count);
+    return value;
+}
+
+static int32_t take_unicode(hr_pattern_reader *reader)
+{
+    if (hr_pattern_take(reader, "{"))
+        return take_hex(reader, 0);
+    const int32_t high = take_hex(reader, 4);
+    const size_t after = reader->at;
+    const int32_t low = high >= 0xd800 && high < 0xdc00 && hr_pattern_take(reader, "\\u") ? take_hex(reader, 4) : -1;
+    if (low >= 0xdc00 && low < 0xe000)
+        return 0x10000 + ((high - 0xd800) << 10) + (low - 0xdc00);
+    reader->at = after;
+    return high;
+}
+
+static hr_status read_property(hr_pattern_reader *reader)
+{
+    const bool is_open = hr_pattern_take(reader, "{");
+    const char *name = reader->text + reader->at, *end = memchr(name, '}', reader->length - reader->at);
+    if (!is_open || end == NULL)
+        return hr_pattern_fault(reader, "a \\p with no name in braces");
+    const size_t length = (size_t)(end - name);
+    reader->at += length + 1;
+    if (!hr_char_set_add_property(reader->grammar, &reader->set, name, length))
+        return hr_fail(reader->error, HR_ERROR_UNSUPPORTED,
+                       "the pattern has \\p{%.*s}, which cannot be enforced; use a general category or a range",
+                       (int)hr_utf8_valid_length(name, hr_min(length, 60)), name);
+    return HR_OK;
+}
+
+/* The character that a backslash and `letter` start, or -1. */
+static int32_t take_escaped(hr_pattern_reader *reader, int32_t letter)
+{
+    static const char letters[] = "bfnrtv0", controls[] = "\b\f\n\r\t\v\0";
+    if (!is_letter(letter) && !is_digit(letter))
+        return letter;
+    if (letter == 'x' || letter == 'u')
+        return letter == 'x' ? take_hex(reader, 2) : take_unicode(reader);
+    if (letter == 'c') {
+        const int32_t code = take_char(reader);
+        return is_letter(code) ? code % 32 : -1;
+    }
+    const char *found = strchr(letters, letter);
+    const bool is_octal = letter == '0' && reader->at < reader->length && is_digit(reader->text[reader->at]);
+    return found == NULL || is_octal ? -1 : controls[found - letters];
+}
+
+/* Reads one character into `*code`, or a class into the set. */
+static hr_status read_char(hr_pattern_reader *reader, bool in_class, int32_t *code)
+{
+    *code = take_char(reader);
+    if (*code != '\\')
+        return *code < 0 ? hr_pattern_fault(reader, "a [ that is not closed") : HR_OK;
+    const int32_t letter = take_char(reader), lower = is_letter(letter) ? letter | 0x20 : letter;
+    if (!in_class && lower == 'b')
+        return hr_pattern_refuse(reader, "a word boundary");
+    if (!in_class && (letter == 'k' || (is_digit(letter) && letter != '0')))
+        return hr_pattern_refuse(reader, "a back-reference");
+    const size_t from = reader->set.count;
+    if (lower == 'p') {
+        HR_TRY(read_property(reader));
+    } else if (!hr_char_set_add_class(reader->grammar, &reader->set, lower)) {
+        *code = take_escaped(reader, letter);
+        return *code < 0 ? hr_pattern_fault(reader, "an escape that ECMA-262 does not know") : HR_OK;
+    }
+    if (letter != lower)
+        hr_char_set_invert(reader->grammar, &reader->set, from);
+    *code = MANY;
+    return HR_OK;
+}
+
+static void add_char(hr_pattern_reader *reader, int32_t code)
+{
+    if (code != MANY)
+        hr_char_set_add(reader->grammar, &reader->set, code, code);
+}
+
+static hr_status read_class_item(hr_pattern_reader *reader)
+{
+    int32_t first = 0, last = 0;
+    HR_TRY(read_char(reader, true, &first));
+    if (reader->length - reader->at < 2 || reader->text[reader->at + 1] == ']' || !hr_pattern_take(reader, "-")) {
+        add_char(reader, first);
+        return HR_OK;
+    }
+    HR_TRY(read_char(reader, true, &last));
+    if (first != MANY && last != MANY) {
+        hr_char_set_add(reader->grammar, &reader->set, first, last);
+        return first > last ? hr_pattern_fault(reader, "a range that runs backwards") : HR_OK;
+    }
+    add_char(reader, first);
+    add_char(reader, '-');
+    add_char(reader, last);
+    return HR_OK;
+}
+
+hr_status hr_pattern_read_set(hr_pattern_reader *reader)
+{
+    reader->set.count = 0;
+    bool is_inverted = true;
+    if (hr_pattern_take(reader, ".")) {
+        add_char(reader, '\n');
+        add_char(reader, '\r');
+        hr_char_set_add(reader->grammar, &reader->set, 0x2028, 0x2029);
+    } else if (hr_pattern_take(reader, "[")) {
+        is_inverted = hr_pattern_take(reader, "^");
+        while (!hr_pattern_take(reader, "]"))
+            HR_TRY(read_class_item(reader));
+    } else {
+        int32_t code = 0;
+        HR_TRY(read_char(reader, false, &code));
+        add_char(reader, code);
+        is_inverted = false;
+    }
+    if (is_inverted)
+        hr_char_set_invert(reader->grammar, &reader->set, 0);
+    return HR_OK;
+}
