@@ -5,6 +5,7 @@
 
 #include "base/bytes.h"
 #include "base/numbers.h"
+#include "engine/kv_limit.h"
 
 /* Pages and snapshots */
 
@@ -276,8 +277,7 @@ bool hr_kv_can_rewind(const hr_kv *kv, size_t end, size_t position)
 
 /* Steps */
 
-static hr_status prepare_group(hr_kv *kv, size_t g, hr_kv_text *text, size_t count, bool is_last_resort,
-                               hr_error *error)
+static hr_status prepare_group(hr_kv *kv, size_t g, hr_kv_text *text, size_t count, size_t granted, hr_error *error)
 {
     hr_kv_group *group = &kv->groups[g];
     hr_page_table *table = &text->tables[g];
@@ -285,7 +285,7 @@ static hr_status prepare_group(hr_kv *kv, size_t g, hr_kv_text *text, size_t cou
     /* The run starts in this page, which is in the table only if it is partly filled. */
     int32_t *partial = &table->pages[text->computed / HR_PAGE_TOKENS];
     const bool shared = text->computed % HR_PAGE_TOKENS != 0 && hr_page_is_shared(group, *partial);
-    HR_TRY(hr_page_stock(kv, g, end - table->count + shared, is_last_resort, error));
+    HR_TRY(hr_page_stock(kv, g, end - table->count + shared, granted, error));
     if (shared) {
         HR_TRY(kv->backend->program_copy_page(kv->program, g, group->first_free, *partial, error));
         hr_page_drop(group, partial);
@@ -296,10 +296,10 @@ static hr_status prepare_group(hr_kv *kv, size_t g, hr_kv_text *text, size_t cou
     return HR_OK;
 }
 
-static hr_status prepare_state(hr_kv *kv, hr_kv_text *text, bool is_last_resort, hr_run *run, hr_error *error)
+static hr_status prepare_state(hr_kv *kv, hr_kv_text *text, size_t granted, hr_run *run, hr_error *error)
 {
     if (!text->has_next_state) {
-        HR_TRY(hr_page_stock(kv, HR_STATE_GROUP, 1, is_last_resort, error));
+        HR_TRY(hr_page_stock(kv, HR_STATE_GROUP, 1, granted, error));
         text->next_state = hr_page_take(&kv->groups[HR_STATE_GROUP]);
         text->has_next_state = true;
     }
@@ -312,13 +312,14 @@ static hr_status prepare_state(hr_kv *kv, hr_kv_text *text, bool is_last_resort,
 hr_status hr_kv_prepare(hr_kv *kv, hr_kv_text *text, size_t count, bool is_last_resort, hr_run *run, hr_error *error)
 {
     *run = (hr_run){.count = count, .position = text->computed};
+    const hr_page_counts granted = is_last_resort ? hr_kv_needs(kv, text->length, kv->batch) : (hr_page_counts){0};
     hr_status status = HR_OK;
     for (size_t g = 0; g < kv->group_count && status == HR_OK; g++) {
-        status = prepare_group(kv, g, text, count, is_last_resort, error);
+        status = prepare_group(kv, g, text, count, granted.of[g], error);
         run->pages[g] = text->tables[g].pages;
     }
     if (status == HR_OK && kv->has_state)
-        status = prepare_state(kv, text, is_last_resort, run, error);
+        status = prepare_state(kv, text, granted.of[HR_STATE_GROUP], run, error);
     if (status != HR_OK)
         hr_kv_advance(kv, text, 0);
     return status;

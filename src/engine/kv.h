@@ -54,8 +54,8 @@ bool hr_kv_share(hr_kv *kv, hr_kv_text *text, const hr_kv_text *donor, size_t co
 /* Whether a text that has come to `end` can go on from the earlier `position` with no snapshot. */
 bool hr_kv_can_rewind(const hr_kv *kv, size_t end, size_t position);
 
-/* Gives the text pages of its own for its next `count` tokens, and describes their run. `is_last_resort` is that of
- * hr_page_stock. */
+/* Gives the text pages of its own for its next `count` tokens, and describes their run. With `is_last_resort`,
+ * for a text that is alone, each pool may grow to what the text needs. */
 hr_status hr_kv_prepare(hr_kv *kv, hr_kv_text *text, size_t count, bool is_last_resort, hr_run *run, hr_error *error);
 /* Whether the prepared run's `state_from` is spare. Ask once the step is full: a later run may have come to share it.
  */

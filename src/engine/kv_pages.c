@@ -65,7 +65,7 @@ static hr_status grow_pool(hr_kv *kv, size_t g, size_t count, hr_error *error)
     return HR_OK;
 }
 
-hr_status hr_page_stock(hr_kv *kv, size_t g, size_t wanted, bool is_last_resort, hr_error *error)
+hr_status hr_page_stock(hr_kv *kv, size_t g, size_t wanted, size_t granted, hr_error *error)
 {
     const hr_kv_group *group = &kv->groups[g];
     if (wanted == 0)
@@ -74,7 +74,7 @@ hr_status hr_page_stock(hr_kv *kv, size_t g, size_t wanted, bool is_last_resort,
     sizes.of[g] = group->used + wanted;
     const uint64_t bytes = hr_size_add(hr_kv_bytes(kv), hr_size_mul(wanted, group->page_bytes));
     kv->snapshots_compete = g == HR_STATE_GROUP || group->window != 0 || bytes > kv->limit;
-    if (bytes > kv->limit || (!is_last_resort && !hr_kv_may_grow(kv, &sizes)))
+    if (bytes > kv->limit || (sizes.of[g] > granted && !hr_kv_may_grow(kv, &sizes)))
         return hr_fail(error, HR_ERROR_MEMORY,
                        "the KV cache needs %.3f MB, but its limit is %.3f MB; use a shorter text", (double)bytes / 1e6,
                        (double)kv->limit / 1e6);

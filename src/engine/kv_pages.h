@@ -42,9 +42,9 @@ uint64_t hr_kv_bytes(const hr_kv *kv);
 /* Those of all the pools' pages, free ones too. */
 uint64_t hr_kv_reserved_bytes(const hr_kv *kv);
 
-/* Makes `wanted` pages of group `g` free. It grows only by what the freed pages do not cover. With
- * `is_last_resort`, the limit holds only for the pages in use. */
-hr_status hr_page_stock(hr_kv *kv, size_t g, size_t wanted, bool is_last_resort, hr_error *error);
+/* Makes `wanted` pages of group `g` free. It grows only by what the freed pages do not cover. Up to `granted` pages,
+ * it may grow whatever the other pools have taken of the limit. */
+hr_status hr_page_stock(hr_kv *kv, size_t g, size_t wanted, size_t granted, hr_error *error);
 /* The first reference to a page that was stocked. */
 int32_t hr_page_take(hr_kv_group *group);
 /* One more reference. This and hr_page_drop accept HR_NONE. */
