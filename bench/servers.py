@@ -10,6 +10,7 @@ import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import IO
 
 from programs import Failure, Json
 
@@ -20,6 +21,7 @@ DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 class Server:
     url: str
     process: "subprocess.Popen[bytes]"
+    log: IO[bytes]
 
 
 def post(url: str, body: Json) -> Json:
@@ -43,7 +45,7 @@ def serving(command: list[object]) -> Iterator[Server]:
         port = probe.getsockname()[1]
     words = [str(word) for word in (*command, "--port", port)]
     with tempfile.TemporaryFile() as log, subprocess.Popen(words, stdout=log, stderr=log) as process:
-        server = Server(f"http://127.0.0.1:{port}", process)
+        server = Server(f"http://127.0.0.1:{port}", process, log)
         try:
             while not is_ready(server.url):
                 if process.poll() is not None:
