@@ -14,7 +14,7 @@ ctest = cd $(1) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 # Each process writes its own models and may load PyTorch, so more than a few gain nothing.
 pytest = $(1)/bin/python -m pytest -m "$(2)" --numprocesses $(JOBS) --maxprocesses 4 --dist worksteal $(PYTEST_FLAGS)
 
-.PHONY: all deps run test test-gpu oracle-packages test-oracles test-sanitize lint clean
+.PHONY: all deps run test test-gpu oracle-packages test-oracles test-sanitize test-threads lint clean
 .NOTPARALLEL:
 
 all:
@@ -42,6 +42,12 @@ test-sanitize:
 	$(call ctest,build-sanitize)
 	scripts/with_sanitizers.sh build-sanitize $(call pytest,$(VENV),not oracle)
 
+test-threads:
+	@scripts/install_packages.sh build test
+	@scripts/make_venv.sh $(VENV) tests/requirements.txt
+	$(call build,build-threads,-DHEADRACE_SANITIZE_THREADS=ON -DHEADRACE_CUDA=OFF) --target headrace
+	HEADRACE_BUILD=build-threads $(VENV)/bin/python -m pytest tests/server/test_soak.py $(PYTEST_FLAGS)
+
 oracle-packages:
 	@scripts/make_venv.sh $(ORACLE_VENV) tests/requirements-oracles.txt tests/requirements-data.txt
 
@@ -64,4 +70,4 @@ lint:
 	@scripts/lint.sh build $(VENV)
 
 clean:
-	rm -rf build build-sanitize
+	rm -rf build build-sanitize build-threads

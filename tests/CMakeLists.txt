@@ -21,3 +21,5 @@ endforeach()
 
 target_sources(test_server_store PRIVATE ../app/server/api/store.c)
 target_include_directories(test_server_store PRIVATE ../app)
+target_sources(test_server_request PRIVATE ../app/server/http/parse.c ../app/server/http/guard.c)
+target_include_directories(test_server_request PRIVATE ../app)
