@@ -18,7 +18,7 @@ typedef struct hr_schema_options {
     bool compact;      /* no white space between the parts of a value */
     bool bare_keys;    /* a key has no quotes, unless it holds white space, a quote or one of ,:{}[]<> */
     hr_expr quote;     /* if given, this stands on both sides of a string, which then has no escapes */
-    hr_expr banned;    /* if given, a regular expression that matches nowhere in a text that has no escapes */
+    hr_expr banned;    /* if given, a regular expression that matches nowhere in a string or key, as written */
 } hr_schema_options;
 
 /* `json` is a schema, or NULL for any value. It, the name and the grammar outlive `*schema`; expressions outlive it.
