@@ -222,10 +222,7 @@ static void affirm(hr_schema *schema, hr_claim claim, hr_shape *shape, hr_shapes
             apply_step((hr_use){.schema = schema, .claim = claim, .out = &shapes}, applied, shape);
         }
     }
-    for (hr_shape *next = shapes.first; (shape = next);) {
-        next = shape->next;
-        hr_shapes_add(schema, out, shape);
-    }
+    hr_shapes_join(schema, out, shapes);
 }
 
 /* The quick proof for a discriminated union: the shape needs a property whose constant the subschema rules out. */
@@ -292,7 +289,8 @@ void hr_claim_apply(hr_schema *schema, hr_claim claim, hr_shape *shape, hr_shape
 {
     if (!shape || !hr_schema_spend(schema, 1))
         return;
-    claim.json = hr_schema_essence(schema, claim.json);
+    const hr_json *given = claim.json;
+    claim.json = hr_schema_essence(schema, given);
     if (!claim.json || claim.json->kind == HR_JSON_BOOL) {
         hr_shapes_add(schema, out, hr_json_bool(claim.json, true) != claim.negated ? shape : NULL);
     } else if (claim.json->kind != HR_JSON_OBJECT) {
@@ -304,7 +302,7 @@ void hr_claim_apply(hr_schema *schema, hr_claim claim, hr_shape *shape, hr_shape
                        HR_SCHEMA_MAX_DEPTH);
     } else {
         schema->depth++;
-        (claim.negated ? deny : affirm)(schema, claim, shape, out);
+        (claim.json != given ? hr_claim_follow : claim.negated ? deny : affirm)(schema, claim, shape, out);
         schema->depth--;
     }
 }

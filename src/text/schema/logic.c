@@ -1,6 +1,8 @@
 /* The keywords that apply other subschemas to the same value: $ref, allOf, anyOf, oneOf, not, if and dependencies. */
 #include "text/schema/shapes.h"
 
+enum { TARGETS_REMEMBERED = 32 };
+
 static hr_shapes only(hr_schema *schema, const hr_shape *shape)
 {
     hr_shapes shapes = {0};
@@ -26,10 +28,30 @@ static hr_shapes part(const hr_use *use, const hr_shape *shape, const hr_json *j
 
 static void keep_all(const hr_use *use, hr_shapes shapes)
 {
-    for (hr_shape *shape = shapes.first, *next = NULL; shape; shape = next) {
-        next = shape->next;
-        hr_use_keep(use, shape);
+    hr_shapes_join(use->schema, use->out, shapes);
+}
+
+/* A shape remembers the last targets that it met. Without that, definitions that each take the next one twice would
+ * cost twice as much with each. */
+void hr_claim_follow(hr_schema *schema, hr_claim claim, hr_shape *shape, hr_shapes *out)
+{
+    const hr_claims *met = shape->followed;
+    for (size_t i = 0; met && i < TARGETS_REMEMBERED; i++, met = met->rest) {
+        if (met->claim.json == claim.json && met->claim.negated == claim.negated && met->claim.wide == claim.wide) {
+            hr_shapes_add(schema, out, shape);
+            return;
+        }
     }
+    hr_shapes shapes = {0};
+    hr_claim_apply(schema, claim, shape, &shapes);
+    for (shape = shapes.first; shape; shape = shape->next) {
+        hr_claims *followed = hr_schema_alloc(schema, 1, sizeof *followed);
+        if (!followed)
+            return;
+        *followed = (hr_claims){shape->followed, claim};
+        shape->followed = followed;
+    }
+    hr_shapes_join(schema, out, shapes);
 }
 
 void hr_keyword_ref(const hr_use *use, hr_shape *shape)
@@ -44,22 +66,7 @@ void hr_keyword_ref(const hr_use *use, hr_shape *shape)
                             "leads out of this schema, and nothing is fetched: copy its target into $defs");
         return;
     }
-    /* Without this, definitions that each take the next one twice would cost twice as much with each. */
-    for (const hr_claims *met = shape->followed; met && hr_schema_spend(schema, 1); met = met->rest) {
-        if (met->claim.json == claim.json && met->claim.negated == claim.negated && met->claim.wide == claim.wide) {
-            hr_use_keep(use, shape);
-            return;
-        }
-    }
-    const hr_shapes shapes = part(use, shape, claim.json, claim.negated);
-    for (hr_shape *result = shapes.first; result; result = result->next) {
-        hr_claims *followed = hr_schema_alloc(schema, 1, sizeof *followed);
-        if (!followed)
-            return;
-        *followed = (hr_claims){result->followed, claim};
-        result->followed = followed;
-    }
-    keep_all(use, shapes);
+    hr_claim_follow(schema, claim, shape, use->out);
 }
 
 static void every_branch(const hr_use *use, const hr_shape *shape)

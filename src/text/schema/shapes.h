@@ -161,6 +161,7 @@ hr_shape *hr_shape_new(hr_schema *schema, unsigned type);
 hr_shape *hr_shape_copy(hr_schema *schema, const hr_shape *shape);
 /* `shape` may be NULL. */
 void hr_shapes_add(hr_schema *schema, hr_shapes *shapes, hr_shape *shape);
+void hr_shapes_join(hr_schema *schema, hr_shapes *shapes, hr_shapes more);
 /* Makes `any` and `never`. */
 void hr_terms_start(hr_schema *schema);
 hr_term *hr_term_and(hr_schema *schema, hr_term *term, hr_claim claim);
@@ -197,6 +198,8 @@ void hr_use_obstruct(const hr_use *use, hr_shape *shape, hr_status status, const
 hr_claim hr_use_claim(const hr_use *use, const hr_json *json);
 
 /* logic.c */
+/* As hr_claim_apply, for the target of a $ref. */
+void hr_claim_follow(hr_schema *schema, hr_claim claim, hr_shape *shape, hr_shapes *out);
 hr_keyword hr_keyword_ref, hr_keyword_all_of, hr_keyword_any_of, hr_keyword_one_of, hr_keyword_not, hr_keyword_if,
     hr_keyword_dependencies;
 

@@ -43,6 +43,14 @@ void hr_shapes_add(hr_schema *schema, hr_shapes *shapes, hr_shape *shape)
     shapes->last = shape;
 }
 
+void hr_shapes_join(hr_schema *schema, hr_shapes *shapes, hr_shapes more)
+{
+    for (hr_shape *shape = more.first, *next = NULL; shape && hr_schema_spend(schema, 1); shape = next) {
+        next = shape->next;
+        hr_shapes_add(schema, shapes, shape);
+    }
+}
+
 void hr_terms_start(hr_schema *schema)
 {
     hr_term *terms = hr_schema_alloc(schema, 2, sizeof *terms);

@@ -252,10 +252,7 @@ static void outside_enum(const hr_use *use, hr_shape *shape)
             equal(&each, shape, &use->value->items[i]);
         }
     }
-    for (hr_shape *next = shapes.first; (shape = next);) {
-        next = shape->next;
-        hr_use_keep(use, shape);
-    }
+    hr_shapes_join(use->schema, use->out, shapes);
 }
 
 void hr_keyword_enum(const hr_use *use, hr_shape *shape)
