@@ -144,6 +144,10 @@ foreach(source ${examples})
   target_link_libraries(example_${name} headrace_static)
 endforeach()
 
+add_executable(bench_masks EXCLUDE_FROM_ALL bench/masks.c)
+target_include_directories(bench_masks PRIVATE src)
+target_link_libraries(bench_masks headrace_static)
+
 if(HEADRACE_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -7,7 +7,7 @@ build=$1
 python=$2/bin
 
 c_files() {
-    find app examples include src tests -name "$1" -print0
+    find app bench examples include src tests -name "$1" -print0
 }
 
 # LLVM's format and checks change between releases, so one release is named.
