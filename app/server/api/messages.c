@@ -2,8 +2,8 @@
 #include "server/api/messages.h"
 
 #include "base/json_out.h"
-#include "server/api/arguments.h"
 #include "server/api/events.h"
+#include "server/api/partial.h"
 #include "server/routes.h"
 
 typedef struct reply {
@@ -45,8 +45,7 @@ static void put_signature(hr_job *job, const hr_block *block)
 static void put_input(hr_job *job, const hr_bytes *arguments)
 {
     const hr_json *input = &(hr_json){.kind = HR_JSON_OBJECT}, *parsed = NULL;
-    const hr_status status =
-        hr_arguments_parse(&job->arena, arguments->data, arguments->length, "input", &parsed, NULL);
+    const hr_status status = hr_partial_parse(&job->arena, arguments->data, arguments->length, "input", &parsed, NULL);
     hr_json_put_key(&job->out, "input");
     hr_json_put_value(&job->out, status == HR_OK ? parsed : input);
     job->out.failed |= status == HR_ERROR_MEMORY;

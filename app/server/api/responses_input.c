@@ -4,8 +4,8 @@
 
 #include "base/json_out.h"
 #include "base/numbers.h"
-#include "server/api/arguments.h"
 #include "server/api/fields.h"
+#include "server/api/partial.h"
 #include "server/api/responses.h"
 #include "server/api/store.h"
 
@@ -104,7 +104,7 @@ static bool read_call(reader *r, const hr_json *item, const char *place)
     hr_error error;
     if (!hr_field_need(job, item, name.text, HR_JSON_STRING, &text))
         return false;
-    if (hr_arguments_parse(&job->arena, text->string, text->count, name.text, &arguments, &error) != HR_OK)
+    if (hr_partial_parse(&job->arena, text->string, text->count, name.text, &arguments, &error) != HR_OK)
         return hr_job_fail(job, name.text, &error);
     return add_call(r, item, place, arguments);
 }

@@ -3,9 +3,9 @@
 
 #include "base/json_out.h"
 #include "base/numbers.h"
-#include "server/api/arguments.h"
 #include "server/api/events.h"
 #include "server/api/fields.h"
+#include "server/api/partial.h"
 #include "server/api/responses.h"
 
 /* Items */
@@ -42,7 +42,7 @@ void hr_item_put_input(hr_job *job, hr_bytes *out, const char *key, const hr_ite
     const hr_bytes *text = &block_of(job, item)->text;
     const hr_json *arguments = NULL;
     hr_arena arena = {0};
-    const hr_status status = hr_arguments_parse(&arena, text->data, text->length, key, &arguments, NULL);
+    const hr_status status = hr_partial_parse(&arena, text->data, text->length, key, &arguments, NULL);
     const hr_json *input = status == HR_OK ? hr_json_get(arguments, HR_CUSTOM_ARGUMENT) : NULL;
     if (hr_json_is(input, HR_JSON_STRING))
         hr_json_put_given(out, key, input);

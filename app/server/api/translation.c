@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "base/json_out.h"
+#include "base/numbers.h"
 #include "base/utf8.h"
 #include "server/api/conversation.h"
-#include "server/api/fields.h"
 
 /* Turns */
 
@@ -192,62 +192,68 @@ void hr_translate_schema(hr_translation *t, const hr_json *format)
 
 /* Faults */
 
-static void replace(char *text, size_t size, const char *from, const char *to)
+static bool skip(const char **text, const char *start)
 {
-    const char *found = strstr(text, from);
-    char changed[sizeof((hr_fault *)0)->message];
-    if (found == NULL)
-        return;
-    snprintf(changed, sizeof changed, "%.*s%s%s", (int)(found - text), text, to, found + strlen(from));
-    const size_t length = hr_utf8_valid_length(changed, strnlen(changed, size - 1));
-    memcpy(text, changed, length);
-    text[length] = '\0';
+    const bool is_there = strncmp(*text, start, strlen(start)) == 0;
+    *text += is_there ? strlen(start) : 0;
+    return is_there;
 }
 
-/* False unless the fault is in the field `from`, or inside it. */
-static bool rename_field(hr_fault *fault, const char *from, const char *to)
+/* `*text` follows "tools[". */
+static void rename_tool(const hr_translation *t, const char **text, hr_bytes *out)
 {
-    const size_t length = strlen(from);
-    if (strncmp(fault->param, from, length) != 0 || strchr(".[", fault->param[length]) == NULL)
-        return false;
-    replace(fault->param, sizeof fault->param, from, to);
-    replace(fault->message, sizeof fault->message, from, to);
-    return true;
-}
-
-static void rename_tool(const hr_translation *t, hr_fault *fault)
-{
-    const size_t index = strtoul(fault->param + strlen("tools["), NULL, 10);
+    const size_t index = strtoul(*text, NULL, 10);
     size_t at = 0;
     for (size_t i = 0; i < index && at < t->places.length; i++)
         at += strlen(t->places.data + at) + 1;
-    if (at >= t->places.length)
-        return;
-    const char *place = t->places.data + at;
-    if (!rename_field(fault, hr_field_path("tools[%zu].function.parameters", index).text,
-                      hr_field_path("%s.%s", place, t->dialect.parameters).text) &&
-        !rename_field(fault, hr_field_path("tools[%zu].function", index).text, place))
-        rename_field(fault, hr_field_path("tools[%zu]", index).text, place);
+    hr_bytes_append_text(out, at < t->places.length ? t->places.data + at : "tools");
+    *text += strspn(*text, "0123456789]");
+    skip(text, ".function");
+    if (skip(text, ".parameters"))
+        hr_bytes_printf(out, ".%s", t->dialect.parameters);
+}
+
+/* Writes the client's name for a field that starts at `*text`, and steps over it. */
+static void rename_field(const hr_translation *t, const char **text, hr_bytes *out)
+{
+    if (skip(text, "tools[")) {
+        rename_tool(t, text, out);
+    } else if (skip(text, "messages[")) { /* the turns are not the client's messages, so an index would mislead */
+        hr_bytes_append_text(out, t->dialect.messages);
+        *text += strcspn(*text, " :,;");
+    } else if (skip(text, "response_format")) {
+        hr_bytes_append_text(out, t->dialect.format);
+        skip(text, ".json_schema");
+    } else if (skip(text, "tool_choice.function") || skip(text, "tool_choice.allowed_tools")) {
+        hr_bytes_append_text(out, "tool_choice");
+    } else if (skip(text, "continue_final_message")) {
+        hr_bytes_append_text(out, "a prefill");
+    }
+}
+
+static void rename_fields(const hr_translation *t, char *text, size_t size)
+{
+    hr_bytes out = {0};
+    for (const char *word = text; *word != '\0';) {
+        rename_field(t, &word, &out);
+        const size_t length = strcspn(word, " "), rest = length + (word[length] == ' ');
+        hr_bytes_append(&out, word, rest);
+        word += rest;
+    }
+    if (out.length > 0 && !out.failed)
+        snprintf(text, size, "%.*s", (int)hr_utf8_valid_length(out.data, hr_min(out.length, size - 1)), out.data);
+    hr_bytes_free(&out);
 }
 
 static bool rename_fault(const hr_translation *t)
 {
     hr_fault *fault = &t->job->fault;
-    if (strncmp(fault->param, "tools[", strlen("tools[")) == 0) {
-        rename_tool(t, fault);
-    } else if (strncmp(fault->param, "messages", strlen("messages")) == 0) {
-        /* The turns are not the client's messages, so an index would mislead. */
-        const hr_field_name whole = hr_field_path("%s", fault->param);
-        if (strcmp(whole.text, "messages") == 0)
-            snprintf(fault->param, sizeof fault->param, "%s", t->dialect.messages);
-        else
-            rename_field(fault, whole.text, t->dialect.messages);
-    } else if (!rename_field(fault, "response_format.json_schema", t->dialect.format)) {
-        rename_field(fault, "response_format", t->dialect.format);
-        rename_field(fault, "tool_choice.function", "tool_choice");
-        rename_field(fault, "tool_choice.allowed_tools", "tool_choice");
-        rename_field(fault, "logprobs", "top_logprobs");
-    }
+    if (strcmp(fault->param, "messages") == 0)
+        snprintf(fault->param, sizeof fault->param, "%s", t->dialect.messages);
+    if (strcmp(fault->param, "logprobs") == 0)
+        snprintf(fault->param, sizeof fault->param, "top_logprobs");
+    rename_fields(t, fault->param, sizeof fault->param);
+    rename_fields(t, fault->message, sizeof fault->message);
     return false;
 }
 

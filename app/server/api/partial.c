@@ -1,5 +1,5 @@
 /* Closing a JSON object that was cut short. The scan only finds where to cut; the parser judges what is left. */
-#include "server/api/arguments.h"
+#include "server/api/partial.h"
 
 #include <string.h>
 
@@ -55,8 +55,8 @@ static void write_closed(hr_bytes *out, const char *text, size_t length)
         hr_bytes_append_byte(out, closers[--depth]);
 }
 
-hr_status hr_arguments_parse(hr_arena *arena, const char *text, size_t length, const char *name, const hr_json **object,
-                             hr_error *error)
+hr_status hr_partial_parse(hr_arena *arena, const char *text, size_t length, const char *name, const hr_json **object,
+                           hr_error *error)
 {
     hr_bytes closed = {0};
     write_closed(&closed, text, length);
