@@ -60,6 +60,16 @@ static unsigned known_types(hr_schema *schema, const hr_schema_properties *known
     return types;
 }
 
+/* Many templates print the three constants as Python does, so their models write them so. */
+static hr_expr with_python_spellings(hr_grammar *grammar, hr_expr value)
+{
+    static const char *const constants[][2] = {{"true", "True"}, {"false", "False"}, {"null", "None"}};
+    for (size_t i = 0; i < sizeof constants / sizeof *constants && hr_expr_is_regular(grammar, value); i++)
+        if (hr_expr_matches(grammar, value, constants[i][0], strlen(constants[i][0])))
+            value = HR_CHOICE(grammar, value, hr_expr_text(grammar, constants[i][1]));
+    return value;
+}
+
 static hr_expr write_raw_value(hr_schema *schema, hr_term *term, unsigned types)
 {
     hr_grammar *grammar = schema->grammar;
@@ -68,7 +78,9 @@ static hr_expr write_raw_value(hr_schema *schema, hr_term *term, unsigned types)
     hr_expr *exprs = hr_schema_alloc(schema, term->shapes.count, sizeof *exprs);
     size_t count = 0;
     for (; shape && exprs; shape = shape->next) {
-        if (shape->type != HR_SCHEMA_STRING)
+        if (shape->type == HR_SCHEMA_NULL || shape->type == HR_SCHEMA_BOOLEAN)
+            exprs[count++] = with_python_spellings(grammar, hr_write_shape(schema, shape));
+        else if (shape->type != HR_SCHEMA_STRING)
             exprs[count++] = hr_write_shape(schema, shape);
         else if (hr_write_admits(schema, shape))
             exprs[count++] =
