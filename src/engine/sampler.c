@@ -181,14 +181,14 @@ static void copy_allowed(hr_sampler *sampler, const float *logits, hr_allowed al
     const size_t count = allowed.bits != NULL ? hr_min(allowed.count, sampler->vocabulary) : sampler->vocabulary;
     memcpy(scores, logits, count * sizeof *logits);
     size_t token = allowed.bits != NULL ? 0 : count;
-    for (; token + 32 <= count; token += 32) {
-        const uint32_t word = allowed.bits[token / 32];
+    for (; token + 64 <= count; token += 64) {
+        const uint64_t word = allowed.bits[token / 64];
         if (word == 0)
-            for (size_t i = 0; i < 32; i++)
+            for (size_t i = 0; i < 64; i++)
                 scores[token + i] = -INFINITY;
         else
-            for (uint32_t barred = ~word; barred != 0; barred &= barred - 1)
-                scores[token + (size_t)__builtin_ctz(barred)] = -INFINITY;
+            for (uint64_t barred = ~word; barred != 0; barred &= barred - 1)
+                scores[token + (size_t)__builtin_ctzll(barred)] = -INFINITY;
     }
     for (; token < sampler->vocabulary; token++)
         if (!hr_is_allowed(allowed, token))

@@ -21,9 +21,9 @@ typedef struct hr_history {
     size_t prompt_length, length;
 } hr_history;
 
-/* The tokens that may come next: token i is bit i % 32 of word i / 32. No id from `count` on is allowed. */
+/* The tokens that may come next: token i is bit i % 64 of word i / 64. No id from `count` on is allowed. */
 typedef struct hr_allowed {
-    const uint32_t *bits; /* NULL allows every token */
+    const uint64_t *bits; /* NULL allows every token */
     size_t count;
 } hr_allowed;
 
@@ -49,7 +49,7 @@ hr_status hr_sampler_choose(hr_sampler *sampler, const hr_sampling *sampling, co
 
 static inline bool hr_is_allowed(hr_allowed allowed, size_t token)
 {
-    return allowed.bits == NULL || (token < allowed.count && (allowed.bits[token / 32] >> token % 32 & 1) != 0);
+    return allowed.bits == NULL || (token < allowed.count && (allowed.bits[token / 64] >> token % 64 & 1) != 0);
 }
 
 #endif

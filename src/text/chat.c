@@ -12,6 +12,7 @@ struct hr_template {
     hr_jinja variants[HR_CHAT_VARIANTS];
     /* Why a variant cannot be used. A fault in the one for tools must not stop plain chat. */
     hr_error faults[HR_CHAT_VARIANTS];
+    const char *sources[HR_CHAT_VARIANTS];
     hr_json tokens;
     hr_arena arena;
 };
@@ -43,6 +44,11 @@ static hr_status load(const hr_source *source, const char *path, hr_template *ch
     chat->tokens = (hr_json){.kind = HR_JSON_OBJECT};
     if (source)
         HR_TRY(hr_chat_find_tokens(source, &chat->arena, &chat->tokens, error));
+    for (size_t i = 0; i < HR_CHAT_VARIANTS; i++) {
+        chat->sources[i] = found[i].name ? hr_arena_string(&chat->arena, found[i].text, found[i].length) : "";
+        if (!chat->sources[i])
+            return hr_fail_memory(error);
+    }
     const hr_chat_text *plain = &found[HR_CHAT_DEFAULT], *tools = &found[HR_CHAT_TOOL_USE];
     if (tools->name)
         (void)hr_jinja_parse(tools->text, tools->length, tools->name, &chat->variants[HR_CHAT_TOOL_USE],
@@ -105,13 +111,59 @@ static size_t choose_variant(const hr_template *chat, const hr_json *request)
     return exists && hr_json_is(tools, HR_JSON_ARRAY) && tools->count ? HR_CHAT_TOOL_USE : HR_CHAT_DEFAULT;
 }
 
-hr_status hr_template_render(const hr_template *chat, const hr_json *request, hr_rendered *out, hr_error *error)
+static hr_status check_variant(const hr_template *chat, size_t variant, hr_error *error)
+{
+    const hr_error *fault = &chat->faults[variant];
+    return fault->status == HR_OK ? HR_OK : hr_fail(error, fault->status, "%s", fault->message);
+}
+
+bool hr_template_adapts(const hr_json *request)
+{
+    return hr_json_bool(hr_json_get(request, "adapt"), false);
+}
+
+const char *hr_template_source(const hr_template *chat, const hr_json *request)
+{
+    return chat->sources[choose_variant(chat, request)];
+}
+
+hr_status hr_template_syntax(const hr_template *chat, const hr_json *request, const hr_syntax **syntax, hr_error *error)
 {
     const size_t variant = choose_variant(chat, request);
-    if (chat->faults[variant].status != HR_OK)
-        return hr_fail(error, chat->faults[variant].status, "%s", chat->faults[variant].message);
-    const hr_jinja *jinja = &chat->variants[variant];
-    hr_chat_request job = {.body = request, .tokens = &chat->tokens, .jinja = jinja};
+    HR_TRY(check_variant(chat, variant, error));
+    return hr_chat_find_syntax(&chat->variants[variant], syntax, error);
+}
+
+static bool involves_tools(const hr_json *request)
+{
+    const hr_json *messages = hr_json_get(request, "messages");
+    for (size_t i = 0; hr_json_is(messages, HR_JSON_ARRAY) && i < messages->count; i++)
+        if (hr_json_get(&messages->items[i], "tool_calls") ||
+            hr_json_equals(hr_json_get(&messages->items[i], "role"), "tool"))
+            return true;
+    return hr_json_get(request, "tools") != NULL;
+}
+
+static hr_status begin_job(const hr_template *chat, const hr_json *request, hr_chat_request *job, hr_error *error)
+{
+    size_t variant = choose_variant(chat, request);
+    *job = (hr_chat_request){.body = request, .tokens = &chat->tokens, .adapts = hr_template_adapts(request)};
+    if (job->adapts && involves_tools(request)) {
+        HR_TRY(hr_template_syntax(chat, request, &job->syntax, error));
+        /* We describe the tools, so the template gets none. */
+        if (!job->syntax && chat->variants[HR_CHAT_DEFAULT].name)
+            variant = HR_CHAT_DEFAULT;
+    }
+    job->jinja = &chat->variants[variant];
+    job->source = chat->sources[variant];
+    return check_variant(chat, variant, error);
+}
+
+hr_status hr_template_render(const hr_template *chat, const hr_json *request, hr_rendered *out, hr_error *error)
+{
+    hr_chat_request job;
+    HR_TRY(begin_job(chat, request, &job, error));
+    const hr_jinja *jinja = job.jinja;
     hr_error first;
     hr_status status = hr_jinja_render(jinja, hr_chat_variables, &job, &out->text, &out->literal, &first);
     /* Only a request that fails as it stands is mended, so whatever transformers can render is rendered alike. */

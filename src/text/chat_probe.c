@@ -1,5 +1,4 @@
-/* Whether a template reads content as a list of parts shows only in what it renders, so we try it on a short
- * conversation in which one message has two parts. */
+/* What a template can do shows only in what it renders, so we try it on short conversations. */
 #include "text/chat_request.h"
 
 #include <stdio.h>
@@ -15,6 +14,7 @@
 #define PARTS \
     "[{\"type\":\"text\",\"text\":\"" FIRST "\",\"x\":\"" UNREAD "\"},{\"type\":\"text\",\"text\":\"" SECOND "\"}]"
 
+/* Whether it reads content as a list: one message has two parts. */
 typedef struct probe {
     const char *role;
     const char *before, *fields, *after; /* the messages before it, its other fields, and the messages after it */
@@ -70,4 +70,88 @@ bool hr_chat_takes_parts(hr_chat_request *request, const char *role)
         return request->takes_parts & bit;
     }
     return false;
+}
+
+/* Probes that are requests of their own */
+
+#define SAYS(role, text) "{\"role\":\"" role "\",\"content\":\"" text "\"}"
+#define TOOL                                                                                                  \
+    "{\"type\":\"function\",\"function\":{\"name\":\"" HR_PROBE_TOOL "\",\"description\":\"" FIRST "\","      \
+    "\"parameters\":{\"type\":\"object\",\"properties\":{\"k\":{\"type\":\"string\",\"description\":\"d\"}}," \
+    "\"required\":[\"k\"]}}}"
+#define TOOL_CALLER                                                                                         \
+    "{\"role\":\"assistant\",\"content\":\"\",\"tool_calls\":[{\"id\":\"call00001\",\"type\":\"function\"," \
+    "\"function\":{\"name\":\"" HR_PROBE_TOOL "\",\"arguments\":{\"k\":\"v\"}}}]}"
+#define LISTER "{\"role\":\"system\",\"content\":\"s\",\"tools\":\"" HR_PROBE_LISTING "\"}"
+
+/* Renders a body with these members and variables into the empty `text`, which the caller frees. */
+static hr_status render(const hr_jinja *jinja, const char *members, const char *variables, hr_bytes *text)
+{
+    static const hr_json no_tokens = {.kind = HR_JSON_OBJECT};
+    hr_chat_request request = {.tokens = &no_tokens, .jinja = jinja};
+    const char *body =
+        hr_arena_printf(&request.arena, "{%s,\"chat_template_kwargs\":{\"bos_token\":\"\",\"eos_token\":\"\"%s%s}}",
+                        members, *variables != '\0' ? "," : "", variables);
+    hr_bytes literal = {0};
+    hr_status status = body == NULL ? HR_ERROR_MEMORY
+                                    : hr_json_parse(&request.arena, body, strlen(body), "probe", &request.body, NULL);
+    if (status == HR_OK)
+        status = hr_jinja_render(jinja, hr_chat_variables, &request, text, &literal, NULL);
+    hr_bytes_free(&literal);
+    hr_arena_free(&request.arena);
+    return status;
+}
+
+hr_status hr_chat_find_syntax(const hr_jinja *jinja, const hr_syntax **syntax, hr_error *error)
+{
+    hr_bytes text = {0};
+    const hr_status status = render(jinja,
+                                    "\"messages\":[" LISTER "," USER "," TOOL_CALLER "],\"tools\":[" TOOL
+                                    "],\"add_generation_prompt\":false",
+                                    "", &text);
+    *syntax = status == HR_OK ? hr_find_syntax(text.data) : NULL;
+    if (*syntax != NULL && !(*syntax)->lists_in_system && strstr(text.data, FIRST) == NULL)
+        *syntax = NULL;
+    hr_bytes_free(&text);
+    return status == HR_ERROR_MEMORY ? hr_fail_memory(error) : HR_OK;
+}
+
+bool hr_chat_shows(hr_chat_request *request, hr_chat_shape shape)
+{
+    static const char *const bodies[] = {
+        [HR_SHOWS_SYSTEM] = "\"messages\":[" SAYS("system", FIRST) "," USER "]",
+        [HR_SHOWS_DEVELOPER] = "\"messages\":[" SAYS("developer", FIRST) "," USER "]",
+        [HR_SHOWS_LATE_SYSTEM] =
+            "\"messages\":[" USER "," SAYS("assistant", "b") "," SAYS("system", FIRST) "," USER "]",
+    };
+    const unsigned bit = 1U << shape;
+    /* A template that prints any role would show one that its model never saw. */
+    const bool is_known = shape != HR_SHOWS_DEVELOPER || strstr(request->source, "'developer'") != NULL ||
+                          strstr(request->source, "\"developer\"") != NULL;
+    hr_bytes text = {0};
+    if (!(request->tried & bit) && is_known && render(request->jinja, bodies[shape], "", &text) == HR_OK &&
+        strstr(text.data, FIRST) != NULL)
+        request->shown |= bit;
+    hr_bytes_free(&text);
+    request->tried |= bit;
+    return request->shown & bit;
+}
+
+bool hr_chat_takes_variable(const hr_jinja *jinja, const char *member)
+{
+    hr_bytes text = {0};
+    const bool takes = render(jinja, "\"messages\":[" USER "]", member, &text) == HR_OK;
+    hr_bytes_free(&text);
+    return takes;
+}
+
+bool hr_chat_has_thinking_switch(const hr_jinja *jinja)
+{
+    hr_bytes on = {0}, off = {0};
+    const bool differs = render(jinja, "\"messages\":[" USER "]", "\"thinking\":true", &on) == HR_OK &&
+                         render(jinja, "\"messages\":[" USER "]", "\"thinking\":false", &off) == HR_OK &&
+                         strcmp(on.data, off.data) != 0;
+    hr_bytes_free(&on);
+    hr_bytes_free(&off);
+    return differs;
 }

@@ -19,14 +19,13 @@ static place place_of(const char *parent, const char *field, size_t index)
     return where;
 }
 
-/* The value of a key, or an absent one where it is missing or null. */
-static jinja_value get(jinja_run *run, jinja_value dict, const char *key)
+jinja_value hr_chat_get(jinja_run *run, jinja_value dict, const char *key)
 {
     const jinja_value value = hr_jinja_dict_get(run, dict.dict, hr_jinja_word(key));
     return value.kind == JINJA_NONE ? JINJA_VALUE(JINJA_ABSENT) : value;
 }
 
-static void set(jinja_run *run, jinja_value dict, const char *key, jinja_value value)
+void hr_chat_set(jinja_run *run, jinja_value dict, const char *key, jinja_value value)
 {
     hr_jinja_dict_set(run, dict.dict, hr_jinja_string(key, strlen(key), true), value);
 }
@@ -68,11 +67,11 @@ static jinja_value read_parts(jinja_run *run, hr_chat_request *request, jinja_va
     for (size_t i = 0; i < parts.count; i++) {
         const place where = place_of(parent, "content", i);
         const jinja_value part = need(run, parts.items[i], JINJA_DICT, where.text, "");
-        const jinja_value type = need(run, get(run, part, "type"), JINJA_STRING, where.text, "type");
+        const jinja_value type = need(run, hr_chat_get(run, part, "type"), JINJA_STRING, where.text, "type");
         if (!hr_jinja_spells(type, "text"))
             hr_jinja_refuse(run, "the request's %s has the type '%.*s', but only text is supported", where.text,
                             JINJA_SHOW(type));
-        hr_jinja_push(run, &texts, need(run, get(run, part, "text"), JINJA_STRING, where.text, "text"));
+        hr_jinja_push(run, &texts, need(run, hr_chat_get(run, part, "text"), JINJA_STRING, where.text, "text"));
     }
     if (parts.count && role && hr_chat_takes_parts(request, role))
         return parts;
@@ -95,7 +94,7 @@ static jinja_value parse_arguments(jinja_run *run, hr_chat_request *request, jin
 /* A call has its name and arguments under `function`, or directly, as some templates also accept. */
 static void read_tool_call(jinja_run *run, hr_chat_request *request, jinja_value call, place where)
 {
-    jinja_value function = get(run, need(run, call, JINJA_DICT, where.text, ""), "function");
+    jinja_value function = hr_chat_get(run, need(run, call, JINJA_DICT, where.text, ""), "function");
     if (function.kind == JINJA_ABSENT) {
         function = call;
     } else {
@@ -103,8 +102,8 @@ static void read_tool_call(jinja_run *run, hr_chat_request *request, jinja_value
         const size_t length = strlen(where.text);
         (void)snprintf(where.text + length, sizeof where.text - length, ".function");
     }
-    need(run, get(run, function, "name"), JINJA_STRING, where.text, "name");
-    const jinja_value arguments = get(run, function, "arguments");
+    need(run, hr_chat_get(run, function, "name"), JINJA_STRING, where.text, "name");
+    const jinja_value arguments = hr_chat_get(run, function, "arguments");
     if (arguments.kind == JINJA_DICT)
         return;
     const jinja_value text = arguments.kind == JINJA_ABSENT ? hr_jinja_word("{}") : arguments;
@@ -112,7 +111,7 @@ static void read_tool_call(jinja_run *run, hr_chat_request *request, jinja_value
         hr_jinja_fail(run, "the request's %s.arguments must be an object, or a string that holds one", where.text);
     const jinja_value parsed = parse_arguments(run, request, text, where.text);
     request->mendable |= HR_MEND_ARGUMENTS;
-    set(run, function, "arguments", request->mend & HR_MEND_ARGUMENTS ? text : parsed);
+    hr_chat_set(run, function, "arguments", request->mend & HR_MEND_ARGUMENTS ? text : parsed);
 }
 
 /* Copies a message as transformers does: without its nulls, and with its reasoning under both names that templates
@@ -123,9 +122,9 @@ static jinja_value copy_message(jinja_run *run, hr_chat_request *request, jinja_
     jinja_value message = hr_jinja_dict(run, original.dict->count + 1), reasoning = JINJA_VALUE(JINJA_ABSENT);
     message.literal = true;
     for (size_t i = 0; i < sizeof names / sizeof *names && reasoning.kind == JINJA_ABSENT; i++)
-        reasoning = get(run, original, names[i]);
+        reasoning = hr_chat_get(run, original, names[i]);
     if (reasoning.kind != JINJA_ABSENT)
-        set(run, message, "thinking", reasoning);
+        hr_chat_set(run, message, "thinking", reasoning);
     for (size_t i = 0; i < original.dict->count; i++) {
         const jinja_entry *entry = &original.dict->entries[i];
         const bool no_calls =
@@ -135,30 +134,30 @@ static jinja_value copy_message(jinja_run *run, hr_chat_request *request, jinja_
             hr_jinja_dict_set(run, message.dict, entry->key, entry->value);
     }
     if (reasoning.kind != JINJA_ABSENT)
-        set(run, message, "reasoning_content", reasoning);
+        hr_chat_set(run, message, "reasoning_content", reasoning);
     return message;
 }
 
 static jinja_value read_message(jinja_run *run, hr_chat_request *request, jinja_value original, const char *where)
 {
     const jinja_value message = copy_message(run, request, need(run, original, JINJA_DICT, where, ""));
-    const char *role = standard_role(need(run, get(run, message, "role"), JINJA_STRING, where, "role"));
+    const char *role = standard_role(need(run, hr_chat_get(run, message, "role"), JINJA_STRING, where, "role"));
     if (role)
-        set(run, message, "role", hr_jinja_word(role));
+        hr_chat_set(run, message, "role", hr_jinja_word(role));
 
-    const jinja_value content = get(run, message, "content");
+    const jinja_value content = hr_chat_get(run, message, "content");
     if (content.kind == JINJA_LIST) {
-        set(run, message, "content", read_parts(run, request, content, role, where));
+        hr_chat_set(run, message, "content", read_parts(run, request, content, role, where));
     } else if (content.kind == JINJA_ABSENT) {
         request->mendable |= HR_MEND_EMPTY;
         if (request->mend & HR_MEND_EMPTY)
-            set(run, message, "content", hr_jinja_word(""));
+            hr_chat_set(run, message, "content", hr_jinja_word(""));
     } else if (content.kind != JINJA_STRING &&
                !(content.kind == JINJA_DICT && role && (strcmp(role, "tool") == 0 || strcmp(role, "ipython") == 0))) {
         hr_jinja_fail(run, "the request's %s.content must be a string or an array of text parts", where);
     }
 
-    const jinja_value calls = get(run, message, "tool_calls");
+    const jinja_value calls = hr_chat_get(run, message, "tool_calls");
     for (size_t i = 0; calls.kind != JINJA_ABSENT && i < need(run, calls, JINJA_LIST, where, "tool_calls").count; i++)
         read_tool_call(run, request, calls.items[i], place_of(where, "tool_calls", i));
     return message;
@@ -166,13 +165,13 @@ static jinja_value read_message(jinja_run *run, hr_chat_request *request, jinja_
 
 static void mark_end(jinja_run *run, jinja_value message)
 {
-    const jinja_value content = get(run, message, "content");
+    const jinja_value content = hr_chat_get(run, message, "content");
     const bool parts = content.kind == JINJA_LIST;
     const jinja_value holder = parts ? content.items[content.count - 1] : message,
-                      text = parts ? get(run, holder, "text") : content;
+                      text = parts ? hr_chat_get(run, holder, "text") : content;
     if (text.kind != JINJA_STRING)
         hr_jinja_fail(run, "the request sets continue_final_message, but its last message has no text to continue");
-    set(run, holder, parts ? "text" : "content", hr_jinja_concat(run, text, hr_jinja_word(HR_CHAT_END_MARK)));
+    hr_chat_set(run, holder, parts ? "text" : "content", hr_jinja_concat(run, text, hr_jinja_word(HR_CHAT_END_MARK)));
 }
 
 static jinja_value read_messages(jinja_run *run, hr_chat_request *request)
@@ -183,8 +182,6 @@ static jinja_value read_messages(jinja_run *run, hr_chat_request *request)
     jinja_value *items = hr_jinja_alloc(run, originals.count, sizeof *items);
     for (size_t i = 0; i < originals.count; i++)
         items[i] = read_message(run, request, originals.items[i], place_of("", "messages", i).text);
-    if (request->continues)
-        mark_end(run, items[originals.count - 1]);
     jinja_value messages = hr_jinja_sequence(run, JINJA_LIST, items, originals.count);
     messages.literal = true;
     return messages;
@@ -207,7 +204,7 @@ static bool read_flag(jinja_run *run, const hr_json *body, const char *field, bo
     return flag.kind == JINJA_ABSENT ? fallback : need(run, flag, JINJA_BOOL, "", field).integer;
 }
 
-static void read_keywords(jinja_run *run, const hr_json *keywords, jinja_dict *variables)
+static void read_keywords(jinja_run *run, const hr_json *keywords, bool sets_tokens, jinja_dict *variables)
 {
     if (keywords->kind != HR_JSON_OBJECT)
         hr_jinja_fail(run, "the request's chat_template_kwargs must be an object");
@@ -217,7 +214,7 @@ static void read_keywords(jinja_run *run, const hr_json *keywords, jinja_dict *v
             hr_jinja_fail(run, "the request's chat_template_kwargs cannot set messages");
         if (!token || member->value.kind != HR_JSON_NULL)
             hr_jinja_dict_set(run, variables, hr_jinja_from_json(run, &member->key, false),
-                              hr_jinja_from_json(run, &member->value, !token));
+                              hr_jinja_from_json(run, &member->value, !(token && sets_tokens)));
     }
 }
 
@@ -232,10 +229,17 @@ void hr_chat_variables(jinja_run *run, jinja_dict *variables, void *data)
     if (prompts && request->continues)
         hr_jinja_fail(run, "the request sets both add_generation_prompt and continue_final_message; choose one");
     hr_jinja_dict_update(run, variables, hr_jinja_from_json(run, request->tokens, false));
-    hr_jinja_dict_set(run, variables, hr_jinja_word("messages"), read_messages(run, request));
-    hr_jinja_dict_set(run, variables, hr_jinja_word("tools"), read_objects(run, body, "tools"));
+    jinja_value messages = read_messages(run, request), tools = read_objects(run, body, "tools");
+    if (request->adapts) {
+        hr_chat_adapt(run, request, &messages, &tools);
+        hr_chat_set_effort(run, request, variables);
+    }
+    if (request->continues)
+        mark_end(run, messages.items[messages.count - 1]);
+    hr_jinja_dict_set(run, variables, hr_jinja_word("messages"), messages);
+    hr_jinja_dict_set(run, variables, hr_jinja_word("tools"), tools);
     hr_jinja_dict_set(run, variables, hr_jinja_word("documents"), read_objects(run, body, "documents"));
     hr_jinja_dict_set(run, variables, hr_jinja_word("add_generation_prompt"), hr_jinja_bool(prompts));
     if (keywords)
-        read_keywords(run, keywords, variables);
+        read_keywords(run, keywords, !request->adapts, variables);
 }

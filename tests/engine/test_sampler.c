@@ -262,16 +262,16 @@ static void a_mask_is_a_bias_of_minus_infinity(void **state)
     assert_ok(hr_sampler_init(&sampler, WIDE, &error));
     for (size_t round = 0; round < 60; round++) {
         float logits[WIDE];
-        uint32_t bits[WIDE / 32 + 2];
+        uint64_t bits[WIDE / 64 + 2];
         for (size_t i = 0; i < HR_COUNT(bits); i++)
-            bits[i] = (uint32_t[]){0, UINT32_MAX, (uint32_t)random_bits(&random)}[random_bits(&random) % 3];
+            bits[i] = (uint64_t[]){0, UINT64_MAX, random_bits(&random)}[random_bits(&random) % 3];
         /* A head may be padded past its tokenizer, or be shorter. The ids past the tokenizer would win. */
         const hr_allowed allowed = {bits, (size_t[]){WIDE, WIDE - 100, 4480, WIDE + 30}[round % 4]};
         size_t count = 0;
         biases[count++] = (hr_logit_bias){(int32_t)(random_bits(&random) % WIDE), 5};
         for (size_t i = 0; i < WIDE; i++) {
             logits[i] = random_normal(&random) * 2 + (i < allowed.count ? 0.0F : 20);
-            if (i >= allowed.count || (bits[i / 32] >> i % 32) % 2 == 0)
+            if (i >= allowed.count || (bits[i / 64] >> i % 64) % 2 == 0)
                 biases[count++] = (hr_logit_bias){(int32_t)i, -INFINITY};
         }
         hr_sampling sampling = {.temperature = (float)(round % 3),
@@ -296,7 +296,7 @@ static void a_mask_that_leaves_no_token_is_an_error(void **state)
     hr_error error;
     hr_sampler sampler;
     int32_t token = 0;
-    const hr_allowed allowed = {&(uint32_t){0x22}, NARROW};
+    const hr_allowed allowed = {&(uint64_t){0x22}, NARROW};
     const hr_sampling sampling = {.biases = &(hr_logit_bias){1, -INFINITY}, .bias_count = 1};
     assert_ok(hr_sampler_init(&sampler, NARROW, &error));
     assert_fails(hr_sampler_choose(&sampler, &sampling, narrow_logits, &(hr_history){0}, allowed, &token, &error),

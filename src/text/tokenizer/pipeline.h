@@ -57,7 +57,7 @@ struct hr_tokenizer {
     hr_pair_frame pair;
     hr_decoding decoding;
     int32_t bos, eos, unknown, padding; /* as the files name them, or HR_NO_TOKEN */
-    bool has_channels;                  /* control tokens mark the parts of a reply, as text/channels.h describes */
+    bool has_channels;                  /* control tokens mark the parts of a reply, as in text/reply/syntax.c */
     struct hr_token_index *index;       /* for token masks, once a grammar has asked */
     pthread_mutex_t index_lock;
 };
