@@ -16,7 +16,8 @@ enum {
 typedef struct chat {
     hr_cli_speaker speaker;
     hr_cli_lines lines;
-    hr_bytes *messages; /* the user's and the model's in turn; each pair is an exchange */
+    hr_reply_form *form; /* which sets reasoning apart in every family */
+    hr_bytes *messages;  /* the user's and the model's in turn; each pair is an exchange */
     size_t count, capacity;
     size_t unanswered; /* messages that met an error */
     bool ended;
@@ -178,6 +179,9 @@ static hr_status converse(const hr_cli_arguments *arguments, chat *c, hr_error *
                        "%s has no chat template; give one with --chat-template FILE, or continue a text with "
                        "'headrace run'",
                        arguments->model);
+    HR_TRY(hr_reply_form_from_request(hr_model_tokenizer(c->speaker.model.model), c->speaker.chat, "{}", 2, &c->form,
+                                      error));
+    c->speaker.sampling.form = c->form;
     hr_cli_lines_open(&c->lines);
     if (c->lines.terminal)
         hr_cli_aside("%s, with a context of %zu tokens.\n/help lists the commands.\n", arguments->model,
@@ -207,6 +211,8 @@ hr_status hr_cli_chat(const hr_cli_arguments *arguments, hr_error *error)
     drop_oldest(&c, c.count);
     free(c.messages);
     hr_cli_lines_close(&c.lines);
+    hr_sequence_stop(c.speaker.sequence);
+    hr_reply_form_destroy(c.form);
     hr_cli_speaker_close(&c.speaker);
     return status;
 }

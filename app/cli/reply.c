@@ -20,9 +20,7 @@ static hr_status keep_piece(hr_cli_reply *reply, const hr_piece *piece, double s
     reply->logprobs[reply->count++] = piece->logprob;
     reply->finish = piece->finish;
     reply->cached_tokens = piece->cached_tokens;
-    hr_bytes *part = piece->is_reasoning ? &reply->reasoning : &reply->text;
-    hr_bytes_append(part, piece->text, piece->length);
-    return hr_bytes_status(part, error);
+    return HR_OK;
 }
 
 static void end_reasoning(hr_cli_reply *reply)
@@ -32,17 +30,20 @@ static void end_reasoning(hr_cli_reply *reply)
     reply->is_reasoning = false;
 }
 
-static hr_status show_piece(hr_cli_reply *reply, const hr_piece *piece, hr_error *error)
+static hr_status take_part(hr_cli_reply *reply, const hr_part *part, bool shows, hr_error *error)
 {
-    if (piece->length == 0)
+    hr_bytes *kept = part->kind == HR_PART_REASONING ? &reply->reasoning : &reply->text;
+    hr_bytes_append(kept, part->text, part->length);
+    HR_TRY(hr_bytes_status(kept, error));
+    if (!shows)
         return HR_OK;
-    if (piece->is_reasoning) {
+    if (part->kind == HR_PART_REASONING) {
         reply->is_reasoning = true;
-        hr_cli_write_aside(piece->text, piece->length);
+        hr_cli_write_aside(part->text, part->length);
         return HR_OK;
     }
     end_reasoning(reply);
-    return hr_cli_write(piece->text, piece->length, error);
+    return hr_cli_write(part->text, part->length, error);
 }
 
 /* Steps and polls, so that an interrupt is seen between the chunks of a long prompt too. */
@@ -60,8 +61,8 @@ static hr_status generate(hr_cli_speaker *speaker, const int32_t *tokens, hr_cli
         if (reply->count == 0)
             hr_cli_catch_signal(SIGINT);
         HR_TRY(keep_piece(reply, piece, hr_seconds() - start, error));
-        if (!speaker->arguments->json)
-            HR_TRY(show_piece(reply, piece, error));
+        for (const hr_part *part = piece->parts; part; part = part->next)
+            HR_TRY(take_part(reply, part, !speaker->arguments->json, error));
     }
     return HR_OK;
 }

@@ -142,6 +142,19 @@ def test_chat_keeps_the_answer_alone_and_reuses_the_turn_before(headrace, tmp_pa
     assert int(reused) >= int(first)
 
 
+def test_chat_sets_think_tags_apart_and_run_keeps_them(headrace, tmp_path):
+    """The second reply comes out whole only if the history holds the answer alone."""
+    source = "{% for m in messages %}{{ m.role }}: {{ m.content }}<|endoftext|>{% endfor %}assistant:"
+    more = "Tell me more of the wheel, and of the water that turns it"
+    history = [HELLO, {"role": "assistant", "content": "It turns."}, {"role": "user", "content": more}]
+    first = "<think>\nHm, a mill.\n</think>\n\nIt turns."
+    model = actor(tmp_path, "gpt2", [([HELLO], first + "<|endoftext|>"), (history, "Slowly.<|endoftext|>")], source)
+    done = headrace("chat", model, stdin=f"Hello\n{more}\n".encode())
+    assert done.stdout == b"It turns.\nSlowly.\n"
+    assert done.stderr.startswith(b"Hm, a mill.\n\n")
+    assert headrace("run", model, "-p", "Hello").stdout == first.encode() + b"\n"
+
+
 def rendered(headrace, path, *options, **variables):
     request = {"messages": [HELLO], "chat_template_kwargs": {"bos_token": "<s>", "eos_token": "</s>"} | variables}
     return headrace("template", path, "--request", "-", *options, stdin=json.dumps(request).encode())
