@@ -33,14 +33,7 @@ static bool put_message(hr_job *job, hr_bytes *out, const hr_json *message, size
         return hr_fields_unsupported(job, message, fields, HR_COUNT(fields));
     }
     hr_json_put_item(out);
-    if (!hr_json_equals(hr_json_get(message, "role"), "developer")) {
-        hr_json_put_value(out, message);
-        return true;
-    }
-    /* Few templates know this role, and those take it as they take "system". Many others drop it without a word. */
-    hr_bytes_append_text(out, "{\"role\": \"system\"");
-    hr_json_put_members(out, message, "role");
-    hr_bytes_append_byte(out, '}');
+    hr_json_put_value(out, message);
     return true;
 }
 
@@ -151,6 +144,7 @@ static bool write_request(hr_job *job, const hr_json *request, hr_bytes *out)
         return false;
     for (size_t i = 0; i < HR_COUNT(as_they_are); i++)
         hr_json_put_given(out, as_they_are[i], hr_json_get(request, as_they_are[i]));
+    hr_json_put_bool(out, "adapt", true);
     hr_bytes_append_byte(out, '}');
     return !out->failed || hr_job_fail_memory(job);
 }

@@ -4,7 +4,7 @@
 
 #include "server/job.h"
 
-/* Writes them as the member chat_template_kwargs. `request` is a chat-completions body. */
+/* Writes them as the members reasoning_effort and chat_template_kwargs. `request` is a chat-completions body. */
 bool hr_api_put_variables(hr_job *job, hr_bytes *out, const hr_json *request);
 
 #endif
