@@ -111,7 +111,7 @@ def test_replies_that_were_paused_for_memory_end_the_same(model, alone):
     with Server(*model) as server:
         server.request("POST", "/v1/completions", longest | {"n": 1, "max_tokens": 200, "ignore_eos": True})
         one_reply = int(server.metrics()["kv_bytes"])
-    with Server(*model, "--kv-memory", 2 * one_reply) as server:
+    with Server(*model, "--kv-memory", f"{2 * one_reply}B") as server:
         assert send_together(server) == alone
         metrics = server.metrics()
     assert metrics["pauses_total"] > 0 and metrics["kv_bytes"] <= 2 * one_reply
