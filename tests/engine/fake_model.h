@@ -33,9 +33,9 @@ typedef struct fake_model {
     bool has_state;
 
     /* Set these at any time. */
+    fake_fault fault;      /* the next call of this kind fails */
     uint64_t memory;       /* the device's, of which the pages take their part. Default: plenty */
     double token_seconds;  /* what each token of a step adds to the scheduler's clock */
-    fake_fault fault;      /* the next call of this kind fails */
     uint64_t poison;       /* the logits after the text with this hash are NaN */
     const int32_t *script; /* if set, the best token after position p is script[p + 1] */
 

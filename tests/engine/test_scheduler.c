@@ -1,4 +1,7 @@
 /* Who gets each step, the limits of a model and a prompt, and what a failure leaves behind. */
+#include <math.h>
+#include <string.h>
+
 #include "engine/fixture.h"
 
 static void a_long_prompt_does_not_stall_a_reply(void **state)
@@ -101,6 +104,46 @@ static void logits_are_made_only_when_something_needs_them(void **state)
     assert_in_range(f->fake.model->scheduler.logit_rows, 2, 16);
 }
 
+static hr_reply_form *form_of(const fixture *f, const char *request)
+{
+    hr_error error;
+    hr_reply_form *form = NULL;
+    assert_ok(hr_reply_form_from_request(f->fake.model->tokenizer, NULL, request, strlen(request), &form, &error));
+    return form;
+}
+
+static void only_a_bound_token_needs_logits_and_it_is_never_past_the_tokenizer(void **state)
+{
+    hr_error error;
+    const hr_piece *piece = NULL;
+    float logits[FAKE_VOCABULARY];
+    fixture *f = fixture_open(state, (fake_model){0});
+    hr_sequence *sequence = f->sequences[0];
+    hr_reply_form *loose = form_of(f, "{}");
+    hr_reply_form *bound = form_of(f, "{\"response_format\": {\"type\": \"json_schema\", \"json_schema\": "
+                                      "{\"name\": \"seven\", \"schema\": {\"const\": 7}}}}");
+    assert_ok(hr_sequence_start(sequence, f->texts[0], 5, &HR_INIT(hr_sampling, .form = loose), &error));
+    assert_ok(hr_sequence_next(sequence, &piece, &error));
+    assert_int_equal(f->fake.steps_with_logits, 0);
+
+    hr_logit_bias biases[] = {{FAKE_VOCABULARY - 1, 100}, {' ', -INFINITY},  {'\n', -INFINITY},
+                              {'\t', -INFINITY},          {'\r', -INFINITY}, {'7', -INFINITY}};
+    hr_sampling sampling =
+        HR_INIT(hr_sampling, .form = bound, .biases = biases, .bias_count = 5, .logprobs = true, .top_logprobs = 1);
+    assert_ok(hr_sequence_start(sequence, f->texts[0], 5, &sampling, &error));
+    assert_ok(hr_sequence_next(sequence, &piece, &error));
+    const int32_t best = fake_logits(fake_hash(f->texts[0], 5), logits);
+    assert_true(piece->token == '7' && piece->top[0].token == best);
+    assert_true(fabs(piece->top[0].logprob - piece->logprob - logits[best] + logits['7']) < 1e-12);
+
+    sampling.bias_count++;
+    assert_ok(hr_sequence_start(sequence, f->texts[0], 5, &sampling, &error));
+    assert_fails(hr_sequence_next(sequence, &piece, &error), HR_ERROR_ARGUMENT, "that the reply's form allows");
+    hr_sequence_stop(sequence);
+    hr_reply_form_destroy(loose);
+    hr_reply_form_destroy(bound);
+}
+
 static void a_nan_stops_its_sequence_alone(void **state)
 {
     hr_error error;
@@ -182,6 +225,7 @@ int main(void)
         fixture_test(beside_a_reply_prompts_get_what_the_device_reads_in_a_quarter_second),
         fixture_test(more_sequences_than_the_batch_take_turns),
         fixture_test(logits_are_made_only_when_something_needs_them),
+        fixture_test(only_a_bound_token_needs_logits_and_it_is_never_past_the_tokenizer),
         fixture_test(a_nan_stops_its_sequence_alone),
         fixture_test(a_device_fault_reaches_the_step_and_its_sequences),
         fixture_test(a_bad_prompt_is_refused_and_costs_nothing),
