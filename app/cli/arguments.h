@@ -39,7 +39,7 @@ typedef struct hr_cli_arguments {
     const char *quantize;
     hr_cli_texts loras;
 
-    const char *prompt, *file, *request;
+    const char *prompt, *file, *request, *schema;
     const char *system, *chat_template, *think;
 
     hr_cli_count max_tokens, top_k, seed;

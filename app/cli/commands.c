@@ -71,6 +71,12 @@ static const hr_cli_option raw[] = {
     {0},
 };
 
+static const hr_cli_option schema[] = {
+    {"--schema, -j, --json-schema, -jf, --json-schema-file", "FILE", FIELD(NAME, schema),
+     "hold the answer to a JSON Schema: a file, or the JSON itself"},
+    {0},
+};
+
 static const hr_cli_option system_message[] = {
     {"--system, -sys", "TEXT", FIELD(TEXT, system), "a system message"},
     {0},
@@ -179,7 +185,8 @@ const hr_cli_command hr_cli_commands[] = {
      "Stream a model's reply to one prompt",
      SMALL_MODEL " -p 'Why is the sky blue?'",
      {{"Prompt", text}, {NULL, raw}, {NULL, system_message}, {NULL, chat}, {SAMPLING_TITLE, sampling},
-      {"Model", model}, {NULL, device}, {NULL, context}, {NULL, engine}, {"Output", json}, {NULL, help}}},
+      {"Model", model}, {NULL, device}, {NULL, context}, {NULL, engine}, {"Output", json}, {NULL, schema},
+      {NULL, help}}},
 
     {"chat", hr_cli_chat, {"MODEL"}, "[options]",
      "Hold a conversation in the terminal",

@@ -5,6 +5,7 @@
 #include "cli/input.h"
 #include "cli/interrupt.h"
 #include "cli/output.h"
+#include "cli/schema.h"
 #include "cli/speaker.h"
 
 /* The name of an option that was given and that needs a chat template, or NULL. */
@@ -111,16 +112,24 @@ hr_status hr_cli_run(const hr_cli_arguments *arguments, hr_error *error)
     hr_cli_speaker speaker = {0};
     hr_prompt *prompt = NULL;
     hr_cli_reply reply = {0};
-    hr_status status = read_text(arguments, &text, error);
+    hr_cli_schema schema = {0};
+    hr_status status = hr_cli_schema_read(arguments, &schema, error);
+    if (status == HR_OK)
+        status = read_text(arguments, &text, error);
     if (status == HR_OK)
         status = hr_cli_speaker_open(arguments, &speaker, error);
+    if (status == HR_OK)
+        status = hr_cli_schema_bind(&schema, &speaker, error);
     if (status == HR_OK)
         status = make_prompt(&speaker, &text, &prompt, error);
     if (status == HR_OK)
         status = answer(&speaker, prompt, &reply, error);
+    if (status == HR_OK)
+        hr_cli_schema_report(&schema, &reply);
     hr_cli_reply_free(&reply);
     hr_prompt_destroy(prompt);
     hr_cli_speaker_close(&speaker);
+    hr_cli_schema_free(&schema);
     hr_bytes_free(&text);
     return status;
 }
