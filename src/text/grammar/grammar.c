@@ -98,6 +98,7 @@ hr_status hr_grammar_begin_call(hr_grammar *grammar, hr_error *error)
             grammar->nodes[i].mark = 0;
         grammar->stamp = 0;
     }
+    hr_grammar_collect(grammar);
     return HR_OK;
 }
 
@@ -186,5 +187,7 @@ hr_status hr_grammar_finish(hr_grammar *grammar, const hr_tokenizer *tokenizer, 
     }
     grammar->tokenizer = tokenizer;
     grammar->is_finished = true;
+    grammar->built_count = grammar->node_count;
+    hr_grammar_plan_collection(grammar);
     return HR_OK;
 }

@@ -22,10 +22,10 @@ enum {
 
 /* Past any of these, a call fails with HR_ERROR_LIMIT. */
 enum {
-    HR_GRAMMAR_MAX_BYTES = 256 << 20, /* expressions and their transitions, those made while matching included */
+    HR_GRAMMAR_MAX_BYTES = 256 << 20, /* expressions and their transitions, with those of matching */
     HR_GRAMMAR_MAX_DEPTH = 1000,      /* expressions that start inside one another */
     HR_GRAMMAR_BUILD_WORK = 1 << 25,  /* steps, each a look at one expression or transition, to build a grammar */
-    HR_GRAMMAR_TOKEN_WORK = 1 << 23,  /* likewise to accept one token, or to make one mask */
+    HR_GRAMMAR_TOKEN_WORK = 1 << 22,  /* likewise to accept one token, or to make one mask */
 };
 
 hr_status hr_grammar_create(hr_grammar **grammar, hr_error *error);

@@ -42,12 +42,17 @@ hr_status hr_masks_create(hr_masks **masks, hr_error *error)
     return *masks == NULL ? hr_fail_memory(error) : HR_OK;
 }
 
+void hr_masks_forget(hr_masks *masks)
+{
+    while (masks != NULL && masks->count > 0)
+        free(masks->kept[--masks->count].bits);
+}
+
 void hr_masks_destroy(hr_masks *masks)
 {
     if (masks == NULL)
         return;
-    for (size_t i = 0; i < masks->count; i++)
-        free(masks->kept[i].bits);
+    hr_masks_forget(masks);
     free(masks->places);
     free(masks);
 }
@@ -115,8 +120,10 @@ static size_t try_children(hr_grammar *grammar, const hr_trie_node *trie, place 
             continue;
         if (child->token >= 0)
             hr_mask_set(mask, (size_t)child->token);
-        if (child->child_count > 0)
+        if (child->child_count > 0) {
+            __builtin_prefetch(&trie[child->children]);
             places[count++] = (place){at, edge->to};
+        }
     }
     return count;
 }

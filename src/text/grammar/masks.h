@@ -7,6 +7,8 @@
 typedef struct hr_masks hr_masks;
 
 hr_status hr_masks_create(hr_masks **masks, hr_error *error);
+/* These two accept NULL. */
+void hr_masks_forget(hr_masks *masks);
 void hr_masks_destroy(hr_masks *masks);
 
 #endif

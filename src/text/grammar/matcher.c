@@ -12,6 +12,7 @@ static hr_status move_to(hr_matcher *matcher, hr_expr rest, bool has_text, bool 
     HR_TRY(hr_grammar_status(matcher->grammar, error));
     *accepted = hr_node_is(matcher->grammar, rest, HR_LIVE);
     if (*accepted) {
+        matcher->grammar->nodes[rest].flags |= HR_HELD;
         matcher->rest = rest;
         matcher->at_start &= !has_text;
     }

@@ -56,11 +56,19 @@ static uint32_t guess_shortest(const hr_grammar *grammar, const hr_node *node)
 
 hr_expr hr_node_add(hr_grammar *grammar, hr_node node)
 {
-    if (!hr_grammar_spend(grammar, 1) ||
-        !HR_GRAMMAR_GROW(grammar, grammar->nodes, grammar->node_capacity, grammar->node_count + 1))
+    if (!hr_grammar_spend(grammar, 1))
         return HR_NOTHING;
-    grammar->nodes[grammar->node_count] = node;
-    return (hr_expr)grammar->node_count++;
+    hr_expr added = grammar->first_free;
+    if (grammar->free_count > 0) {
+        grammar->first_free = grammar->nodes[added].a;
+        grammar->free_count--;
+    } else if (HR_GRAMMAR_GROW(grammar, grammar->nodes, grammar->node_capacity, grammar->node_count + 1)) {
+        added = (hr_expr)grammar->node_count++;
+    } else {
+        return HR_NOTHING;
+    }
+    grammar->nodes[added] = node;
+    return added;
 }
 
 static size_t hash(const hr_grammar *grammar, const hr_node *node)
@@ -82,29 +90,34 @@ static bool are_equal(const hr_grammar *grammar, const hr_node *x, const hr_node
     return memcmp(grammar->members + x->a, grammar->members + y->a, x->b * sizeof(hr_expr)) == 0;
 }
 
-static bool grow_slots(hr_grammar *grammar)
+void hr_node_fill_slots(hr_grammar *grammar)
 {
-    size_t count = grammar->slot_count, needed = hr_max(count, 1024);
-    while (needed < 2 * grammar->node_count + 2)
-        needed *= 2;
-    if (!HR_GRAMMAR_GROW(grammar, grammar->slots, count, needed))
-        return false;
-    grammar->slot_count = count;
+    const size_t count = grammar->slot_count;
     memset(grammar->slots, 0, count * sizeof *grammar->slots);
-    for (hr_expr expr = HR_EPSILON + 1; expr < grammar->node_count; expr++) {
-        if (grammar->nodes[expr].kind == HR_NODE_RULE)
+    for (hr_expr expr = 0; expr < grammar->node_count; expr++) {
+        if (grammar->nodes[expr].kind == HR_NODE_RULE || grammar->nodes[expr].kind == HR_NODE_LEAF)
             continue;
         size_t at = hash(grammar, &grammar->nodes[expr]) & (count - 1);
         while (grammar->slots[at] != HR_NOTHING)
             at = (at + 1) & (count - 1);
         grammar->slots[at] = expr;
     }
+}
+
+static bool grow_slots(hr_grammar *grammar)
+{
+    size_t needed = hr_max(grammar->slot_count, 1024);
+    while (needed < 2 * grammar->node_count)
+        needed *= 2;
+    if (!HR_GRAMMAR_GROW(grammar, grammar->slots, grammar->slot_count, needed))
+        return false;
+    hr_node_fill_slots(grammar);
     return true;
 }
 
 static hr_expr intern(hr_grammar *grammar, hr_node node)
 {
-    if (grammar->slot_count < 2 * grammar->node_count + 2 && !grow_slots(grammar))
+    if (grammar->slot_count < 2 * grammar->node_count && !grow_slots(grammar))
         return HR_NOTHING;
     const size_t wrap = grammar->slot_count - 1;
     size_t at = hash(grammar, &node) & wrap;

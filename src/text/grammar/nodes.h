@@ -16,7 +16,7 @@
 enum { HR_FIRST_TOKEN_SYMBOL = 256 };
 
 typedef enum hr_node_kind {
-    HR_NODE_LEAF,     /* HR_NOTHING and HR_EPSILON */
+    HR_NODE_LEAF,     /* HR_NOTHING and HR_EPSILON; or a free node, of which a is the next */
     HR_NODE_RANGE,    /* a symbol from a to b */
     HR_NODE_CONCAT,   /* a, then b */
     HR_NODE_UNION,    /* any of the b expressions at `members + a` */
@@ -34,6 +34,7 @@ enum {
     HR_IRREGULAR = 8,
     HR_EXPANDED = 16, /* has its edges, though those of an intersection may still lead to dead ends */
     HR_PRUNED = 32,   /* has its final edges */
+    HR_HELD = 64,     /* a matcher has been here, so a copy of it may still be */
 };
 
 typedef struct hr_node {
@@ -63,6 +64,10 @@ struct hr_grammar {
     uint64_t *stack;
     hr_edge *pending;
     size_t stack_count, stack_capacity, pending_count, pending_capacity;
+
+    size_t built_count;            /* the nodes that building made, which are never freed */
+    size_t free_count, collect_at; /* the second is in bytes */
+    hr_expr first_free;
 
     size_t bytes, work_left, depth;
     uint32_t stamp;
@@ -95,8 +100,12 @@ bool hr_grammar_grow(hr_grammar *grammar, void *pointer, size_t *capacity, size_
 bool hr_grammar_descend(hr_grammar *grammar);
 /* Whether builders may still be called. */
 bool hr_grammar_is_open(hr_grammar *grammar);
-/* Starts a call of a matcher, with a new allowance of work. */
+/* Starts a call of a matcher, with a new allowance of work. Of the nodes that earlier calls made, only those that are
+ * held, and their parts, are sure to be left. */
 hr_status hr_grammar_begin_call(hr_grammar *grammar, hr_error *error);
+/* Frees nodes, if enough were made since the second function was last called. */
+void hr_grammar_collect(hr_grammar *grammar);
+void hr_grammar_plan_collection(hr_grammar *grammar);
 
 static inline bool hr_node_is(const hr_grammar *grammar, hr_expr expr, unsigned flags)
 {
@@ -111,6 +120,8 @@ static inline uint32_t hr_edge_last(hr_edge edge)
 /* The flags that follow from a node's parts. */
 uint8_t hr_node_flags(const hr_grammar *grammar, const hr_node *node);
 
+/* Files every node anew. */
+void hr_node_fill_slots(hr_grammar *grammar);
 /* A node that is equal to no other. */
 hr_expr hr_node_add(hr_grammar *grammar, hr_node node);
 /* These simplify, and give the node that exists if there is one. */

@@ -3,8 +3,10 @@
 
 #include "text/grammar/chars.h"
 
-enum { MAX_LEVEL = 256, MAX_BOXES = 96 };
+enum { MAX_LEVEL = 256, MAX_BOXES = 96, SHORT_WORD = 4 };
 enum { SOME_TAKEN = 1, SOME_REFUSED = 2, SOME_UNSEEN = 4 };
+
+#define LEADING (1ULL << HR_LEADING_CLASS)
 
 typedef struct alphabet {
     hr_utf8_box boxes[MAX_BOXES + HR_MAX_UTF8_BOXES];
@@ -50,7 +52,7 @@ static void arrive(hr_grammar *grammar, level *next, hr_expr state)
 /* Takes the bytes of a box, from `at` on. */
 static void follow_box(hr_grammar *grammar, hr_expr state, const hr_utf8_box *box, size_t at, level *next)
 {
-    if (!hr_grammar_spend(grammar, 1) || !hr_node_ready(grammar, state)) {
+    if (!hr_node_ready(grammar, state) || !hr_grammar_spend(grammar, 1 + grammar->nodes[state].edge_count / 8)) {
         next->found |= SOME_UNSEEN;
         return;
     }
@@ -91,7 +93,7 @@ static void follow_alphabet(hr_grammar *grammar, hr_expr state, const alphabet *
 static hr_slice measure(hr_grammar *grammar, hr_expr state, hr_classes classes)
 {
     alphabet letters;
-    if (classes == 0 || !spell_classes(classes, &letters))
+    if (classes == 0 || !spell_classes(classes & ~LEADING, &letters))
         return (hr_slice){0};
     const uint32_t first_stamp = grammar->stamp + 1;
     grammar->stamp += HR_SLICE_LENGTH + 1;
@@ -105,6 +107,8 @@ static hr_slice measure(hr_grammar *grammar, hr_expr state, hr_classes classes)
         begin_level(next, first_stamp, first_stamp + length + 1);
         for (size_t i = 0; i < last->count; i++)
             follow_alphabet(grammar, last->states[i], &letters, next);
+        if (length == 0 && (classes & LEADING) != 0)
+            follow_box(grammar, state, &(hr_utf8_box){{' '}, {' '}, 1}, 0, next);
         if (next->found != SOME_TAKEN)
             return (hr_slice){length == 0 ? 0 : classes, length, next->found == SOME_REFUSED && !came_back};
         came_back |= next->came_back;
@@ -143,6 +147,8 @@ hr_slice hr_slice_find(hr_grammar *grammar, hr_expr state)
     if (third == HR_NOTHING)
         return plain;
     const hr_classes alike = classes_taken(grammar, second, third) & classes_taken(grammar, state, HR_NOTHING);
-    const hr_slice narrow = measure(grammar, state, alike);
+    hr_slice narrow = measure(grammar, state, alike | LEADING);
+    if (narrow.length < SHORT_WORD)
+        narrow = measure(grammar, state, alike);
     return narrow.length > plain.length ? narrow : plain;
 }

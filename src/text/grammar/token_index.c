@@ -63,7 +63,7 @@ static void describe(entry *e)
     for (size_t at = 0; at < e->length; chars++) {
         int32_t code = 0;
         at += hr_utf8_decode((const char *)e->bytes + at, e->length - at, &code);
-        e->classes |= 1ULL << class_of(code);
+        e->classes |= 1ULL << (code == ' ' && chars == 0 ? HR_LEADING_CLASS : class_of(code));
     }
     e->chars = hr_min(chars, UINT8_MAX);
     for (size_t at = 0; at < sizeof e->key; at++)
@@ -189,7 +189,7 @@ static bool spell_tokens(const hr_tokenizer *tokenizer, const hr_token_index *in
 static bool fill_index(const hr_tokenizer *tokenizer, hr_token_index *index)
 {
     index->words = hr_max(hr_ceil_div(hr_tokenizer_count(tokenizer), 64), 1);
-    for (size_t i = class_of(' '); i < HR_CLASS_COUNT; i++)
+    for (size_t i = HR_SPACE_CLASS; i <= HR_LEADING_CLASS; i++)
         index->plain |= (hr_classes)(i != class_of('"') && i != class_of('\\')) << i;
     for (int32_t token = 0; (size_t)token < hr_tokenizer_count(tokenizer); token++) {
         if (!hr_tokenizer_is_end(tokenizer, token))

@@ -10,8 +10,11 @@
 
 enum {
     HR_CLASS_COUNT = 58,
-    HR_BROKEN_CLASS = HR_CLASS_COUNT, /* of bytes that are no whole character. No slice has it */
-    HR_SLICE_LENGTH = 32,             /* most characters of a token in a slice */
+    HR_SPACE_CLASS = 6,
+    /* A space that starts a token is apart from the others. Half of all words have one, and many patterns take it. */
+    HR_LEADING_CLASS = HR_CLASS_COUNT,
+    HR_BROKEN_CLASS,      /* of bytes that are no whole character. No slice has it */
+    HR_SLICE_LENGTH = 32, /* most characters of a token in a slice */
 };
 
 /* A bit for each class. */
@@ -33,7 +36,7 @@ typedef struct hr_trie_node {
 typedef struct hr_spelled_tokens {
     hr_trie_node *trie;
     hr_trie_node *beyond_plain; /* a trie of those outside the longest plain slice, about one in a hundred */
-    uint64_t *holding;          /* for each class, the broken one too: the tokens that have it */
+    uint64_t *holding;          /* for each class, the last two too: the tokens that have it */
     uint64_t *up_to;            /* for each length from 0 to HR_SLICE_LENGTH: the tokens that are no longer */
     uint64_t *not_plain;        /* the tokens that have a class outside `plain` */
 } hr_spelled_tokens;

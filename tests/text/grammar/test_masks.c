@@ -8,6 +8,7 @@
 #include "base/utf8.h"
 #include "headrace.h"
 #include "support/testing.h"
+#include "text/grammar/nodes.h"
 #include "text/grammar/random_grammar.h"
 #include "text/tokenizer/unicode.h"
 
@@ -25,6 +26,7 @@ static void draw_piece(uint64_t *seed, bool is_whole, hr_bytes *out)
                                         "7", "\"", "\\", "n", "\n",     "<",      ">",      "/",   "@",
                                         ".", ",",  "中", "😀", "\u2028", "\u3000", "\u00a0", "\x7f"};
     const size_t choices = 1 + random_bits(seed) % HR_COUNT(parts);
+    hr_bytes_append_text(out, random_bits(seed) % 4 == 0 ? " " : "");
     for (size_t left = 2 + random_bits(seed) % (random_bits(seed) % 8 == 0 ? 45 : 5); left > 0; left--)
         hr_bytes_append_text(out, parts[random_bits(seed) % choices]);
     if (!is_whole && random_bits(seed) % 4 == 0)
@@ -161,6 +163,8 @@ static void check_walk(const vocabulary *v, hr_matcher matcher, hr_matcher oracl
     for (int32_t chosen = 0; steps > 0 && chosen >= 0; steps--) {
         uint64_t mask[WORDS];
         memset(mask, 0x55, sizeof mask);
+        if (random_bits(seed) % 8 == 0) /* all caches are dropped, and all states that were never entered */
+            matcher.grammar->collect_at = 0;
         assert_ok(hr_matcher_mask(&matcher, mask, WORDS, &error));
         chosen = -1;
         for (int32_t token = 0, allowed = 0; token < WORDS * 64; token++) {
@@ -238,7 +242,10 @@ static void masks_inside_strings_hold_each_token_that_fits(void **state)
                                            "q.{3}$",
                                            "^(q*|[a-z]{5})$",
                                            "^[a-z](.|q+)$",
-                                           "^[^é]{31,33}$"};
+                                           "^[^é]{31,33}$",
+                                           "^[a-z]+( [a-z]+)*$",
+                                           "^[a-z]* ?[a-z]{0,6}$",
+                                           "^\\S.*\\S$"};
     for (uint64_t seed = 0; seed < 8 * HR_COUNT(patterns); seed++) {
         hr_grammar *grammars[2];
         hr_expr starts[2];
@@ -249,6 +256,35 @@ static void masks_inside_strings_hold_each_token_that_fits(void **state)
         }
         check_walks((vocabulary *)*state + seed % 2, grammars, starts, seed, 2);
     }
+}
+
+/* Each character brings new states, millions in all. */
+static void a_long_counted_text_stays_within_memory_and_can_be_rolled_back(void **state)
+{
+    enum { LENGTH = 9000, WIDTH = 40 };
+    hr_error error;
+    hr_grammar *g = NULL;
+    assert_ok(hr_grammar_create(&g, &error));
+    const hr_expr counted = hr_expr_repeat(g, hr_expr_any_char(g, HR_SPELL_PLAIN), 0, LENGTH);
+    const hr_expr text = hr_expr_both(g, counted, hr_expr_without(g, hr_expr_text(g, "</parameter>")));
+    hr_matcher matcher = hr_matcher_start(g, HR_SEQUENCE(g, text, hr_expr_token(g, CONTROL)), false), early = matcher;
+    assert_ok(hr_grammar_finish(g, ((vocabulary *)*state)->tokenizer, &error));
+    uint64_t first[WORDS], mask[WORDS];
+    for (size_t i = 0; i < LENGTH; i++) {
+        assert_true(takes(&matcher, "x</param"[i % 8]));
+        if (i % WIDTH != 0)
+            continue;
+        assert_ok(hr_matcher_mask(&matcher, i == 0 ? first : mask, WORDS, &error));
+        if (i == 0)
+            early = matcher;
+        else if (i + 2 * WIDTH < LENGTH)
+            assert_memory_equal(mask, first, sizeof mask);
+    }
+    assert_true(!allows(&matcher, 'x') && allows(&matcher, CONTROL));
+    assert_ok(hr_matcher_mask(&early, mask, WORDS, &error));
+    assert_memory_equal(mask, first, sizeof mask);
+    assert_true(g->node_count < 1 << 20 && g->free_count > 0);
+    hr_grammar_destroy(g);
 }
 
 static void control_tokens_match_only_by_id_and_added_ones_as_bytes_too(void **state)
@@ -326,6 +362,7 @@ int main(void)
         cmocka_unit_test(threads_share_one_index_and_the_first_space_is_dropped),
         cmocka_unit_test(masks_of_random_grammars_hold_each_token_that_fits),
         cmocka_unit_test(masks_inside_strings_hold_each_token_that_fits),
+        cmocka_unit_test(a_long_counted_text_stays_within_memory_and_can_be_rolled_back),
         cmocka_unit_test(control_tokens_match_only_by_id_and_added_ones_as_bytes_too),
         cmocka_unit_test(a_token_outside_the_vocabulary_is_refused),
     };
