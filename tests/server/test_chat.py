@@ -185,7 +185,7 @@ def test_an_effort_becomes_the_nearest_that_the_template_takes(tiny_model, tmp_p
     with Server(tiny_model("llama"), "--chat-template", template) as picky:
         for effort, expected in {
             "none": "none False",
-            "minimal": "medium True",
+            "low": "medium True",
             "medium": "medium True",
             "high": "xhigh True",
             "max": "xhigh True",

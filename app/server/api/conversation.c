@@ -6,20 +6,24 @@
 #include "base/json_out.h"
 #include "base/numbers.h"
 #include "server/api/fields.h"
-#include "server/api/variables.h"
 
 static const char use_schema[] = "give a JSON Schema in response_format";
 static const char use_tools[] = "use tools, tool_choice and tool_calls, which replaced it";
 
-/* The library's messages name a field as "the request's messages[2].content". */
+/* The library's messages name a field as "the request's messages[2].content", or start with its name. */
 static bool fail_in(hr_job *job, const char *fallback, const hr_error *error)
 {
     static const char lead[] = "the request's ";
+    static const char *const starts[] = {"tools", "tool_choice", "parallel_tool_calls", "response_format"};
     const char *name = strstr(error->message, lead);
+    name = name != NULL ? name + strlen(lead) : NULL;
+    for (size_t i = 0; i < HR_COUNT(starts); i++)
+        if (strncmp(error->message, starts[i], strlen(starts[i])) == 0)
+            name = error->message;
     if (name == NULL)
         return hr_job_fail(job, fallback, error);
-    name += sizeof lead - 1;
-    return hr_job_fail(job, hr_field_path("%.*s", (int)strcspn(name, " :,;"), name).text, error);
+    const size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_.[]");
+    return hr_job_fail(job, hr_field_path("%.*s", (int)length, name).text, error);
 }
 
 /* Messages */
@@ -47,6 +51,28 @@ static bool put_messages(hr_job *job, hr_bytes *out, const hr_json *request)
         if (!put_message(job, out, &messages->items[i], i))
             return false;
     hr_bytes_append_byte(out, ']');
+    return true;
+}
+
+/* Variables */
+
+/* Of repeated keys the last counts, so the request's own go over the server's. */
+static bool put_variables(hr_job *job, hr_bytes *out, const hr_json *request)
+{
+    static const char efforts[] = "none|minimal|low|medium|high|xhigh|max";
+    const hr_json *own = NULL, *reasoning = NULL;
+    const char *effort = NULL;
+    if (!hr_field(job, request, "chat_template_kwargs", HR_JSON_OBJECT, &own) ||
+        !hr_field(job, request, "reasoning", HR_JSON_OBJECT, &reasoning) ||
+        !hr_field_word(job, reasoning, "reasoning.effort", efforts, &effort) ||
+        !hr_field_word(job, request, "reasoning_effort", efforts, &effort))
+        return false;
+    hr_json_put_text(out, "reasoning_effort", effort);
+    hr_json_put_raw(out, "chat_template_kwargs", "{");
+    /* The server's variables are its switch for thinking, which would go over the request's effort. */
+    hr_json_put_members(out, effort == NULL ? job->service->variables : NULL, NULL);
+    hr_json_put_members(out, own, NULL);
+    hr_bytes_append_byte(out, '}');
     return true;
 }
 
@@ -140,7 +166,7 @@ static bool write_request(hr_job *job, const hr_json *request, hr_bytes *out)
         return hr_job_refuse(job, 400, "messages", "%s; or send a prompt to /v1/completions", job->service->no_chat);
     hr_bytes_append_byte(out, '{');
     if (!hr_fields_unsupported(job, request, unsupported, HR_COUNT(unsupported)) || !put_messages(job, out, request) ||
-        !hr_api_put_variables(job, out, request) || !put_format(job, out, request))
+        !put_variables(job, out, request) || !put_format(job, out, request))
         return false;
     for (size_t i = 0; i < HR_COUNT(as_they_are); i++)
         hr_json_put_given(out, as_they_are[i], hr_json_get(request, as_they_are[i]));
