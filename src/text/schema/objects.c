@@ -3,6 +3,9 @@
 
 #include <string.h>
 
+/* Each pattern that overlaps the others doubles the regions. */
+enum { MOST_REGIONS = 64 };
+
 /* Gives the shape properties of its own, with room for `extra` more. */
 static bool own_properties(hr_schema *schema, hr_shape *shape, size_t extra)
 {
@@ -134,7 +137,6 @@ static void constrain(const hr_use *use, hr_shape *shape, selection selected, co
         if (selects(schema, selected, &shape->properties[i]))
             shape->properties[i].term = hr_term_and(schema, shape->properties[i].term, claim);
     const hr_region *region = shape->regions;
-    /* Patterns that overlap double the regions, so these are dear. */
     for (shape->regions = NULL; region && hr_schema_spend(schema, 64); region = region->next) {
         add_region(schema, shape, hr_strings_filter(schema, region->keys, selected.keys, !selected.outside),
                    region->term);
@@ -165,6 +167,14 @@ static void apply_to_members(const hr_use *use, hr_shape *shape, selection selec
     (use->claim.negated ? offend : constrain)(use, shape, selected, json);
 }
 
+static size_t region_count(const hr_shape *shape)
+{
+    size_t count = 0;
+    for (const hr_region *region = shape->regions; region; region = region->next)
+        count++;
+    return count;
+}
+
 void hr_keyword_pattern_properties(const hr_use *use, hr_shape *shape)
 {
     if (!own_properties(use->schema, shape, 0))
@@ -174,6 +184,13 @@ void hr_keyword_pattern_properties(const hr_use *use, hr_shape *shape)
         if (!hr_use_pattern(use, shape, &use->value->members[i].key, &selected.keys))
             return;
         apply_to_members(use, shape, selected, &use->value->members[i].value);
+        if (region_count(shape) > MOST_REGIONS) {
+            /* A lenient schema goes on, with these keys left free. */
+            shape->regions = NULL;
+            add_region(use->schema, shape, use->schema->all_strings, use->schema->any);
+            hr_use_obstruct(use, shape, HR_ERROR_LIMIT, "has too many patterns that overlap: anchor them with ^ and $");
+            return;
+        }
     }
     hr_use_keep(use, use->claim.negated ? NULL : shape);
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "text/schema/formats.h"
+#include "text/schema/patterns.h"
 
 hr_strings hr_strings_one(hr_schema *schema, const hr_json *string)
 {
@@ -77,8 +78,8 @@ static hr_status compile(hr_schema *schema, const char *pattern, size_t length, 
     *strings = kept ? *kept : (hr_strings){0};
     if (kept || !hr_schema_spend(schema, length))
         return HR_OK;
-    HR_TRY(hr_expr_pattern(schema->grammar, pattern, length, HR_SPELL_PLAIN, &strings->plain, error));
-    HR_TRY(hr_expr_pattern(schema->grammar, pattern, length, HR_SPELL_JSON_SHORT, &strings->escaped, error));
+    HR_TRY(hr_schema_pattern(schema->grammar, pattern, length, HR_SPELL_PLAIN, &strings->plain, error));
+    HR_TRY(hr_schema_pattern(schema->grammar, pattern, length, HR_SPELL_JSON_SHORT, &strings->escaped, error));
     kept = hr_schema_alloc(schema, 1, sizeof *kept);
     if (kept)
         *kept = *strings;

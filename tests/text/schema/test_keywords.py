@@ -1,7 +1,9 @@
 """What each keyword lets through, and how a schema is refused."""
 
+import itertools
 import json
 import random
+import re
 from decimal import Decimal
 
 import pytest
@@ -58,6 +60,16 @@ def test_strings_count_code_points_and_hold_no_lone_surrogate(holds):
 
 def test_a_pattern_sees_the_value_and_not_its_escapes(holds):
     holds(STRING | {"pattern": "^[^n]+$", "maxLength": 2}, ['"\\n"', '"\\"\\\\"'], ['"\\u006e"', '"n"', '"""', '"abc"'])
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [r"^(?!\.)(?!.*\.\.)[a-z.]*@[a-z]+$", r"^(?!^[-+.]*$)[+-]?\d*\.?\d*$", r"^(?=.*\d)(?=.*[)(|])(?!a|\))..."],
+)
+def test_look_aheads_at_the_start_agree_with_python(holds, pattern):
+    texts = ["".join(letters) for count in range(5) for letters in itertools.product("a.@1-)", repeat=count)]
+    good = [json.dumps(text) for text in texts if re.search(pattern, text)]
+    holds({"pattern": pattern}, good, [json.dumps(text) for text in texts if not re.search(pattern, text)])
 
 
 def test_no_number_is_infinite_or_endless(holds):
@@ -163,6 +175,9 @@ def test_the_spellings_that_tools_write(holds, schema, good, bad):
         ({"unevaluatedProperties": False}, UNSUPPORTED, "#/unevaluatedProperties: "),
         ({"pattern": "(a)\\1"}, UNSUPPORTED, "#/pattern: pattern cannot be enforced: "),
         ({"type": "integer", "not": {"multipleOf": 2}}, UNSUPPORTED, "#/not/multipleOf: "),
+        ({"pattern": "^(?!a)b|a"}, UNSUPPORTED, "look-ahead"),
+        ({"pattern": "^(?!a)?b"}, FORMAT, "#/pattern: "),
+        ({"patternProperties": dict.fromkeys("abcdefghijklmnop", INTEGER)}, LIMIT, "#/patternProperties: "),
         ({"multipleOf": 0.123456789}, UNSUPPORTED, "#/multipleOf: "),
         ({"minProperties": 2}, UNSUPPORTED, "#/minProperties: "),
         ({"$ref": "other.json#/a"}, UNSUPPORTED, "#/$ref: $ref leads out of this schema"),
