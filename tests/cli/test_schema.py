@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import schemas
+from support import schemas, scripted_models
 
 SCHEMA = {
     "type": "object",
@@ -22,6 +22,13 @@ def test_the_reply_meets_the_schema(headrace, result, model, options):
     assert b"cut short" not in done.stderr
     record = result(*call)
     assert (record["text"] + "\n", record["finish_reason"]) == (done.stdout.decode(), "stop")
+
+
+def test_the_schema_binds_the_answer_and_not_the_thinking(result, tmp_path):
+    folder = scripted_models.write(tmp_path, {"": "<think>\nNo {JSON} here.\n</think>\n\nNor here."})
+    record = result("run", folder, "-p", "Hello", "--schema", TEXT, "-n", 400)
+    assert record["reasoning"].strip() == "No {JSON} here."
+    assert schemas.faults(SCHEMA, record["text"]) == []
 
 
 def test_a_schema_is_the_same_however_it_was_saved(headrace, base_model, tmp_path):

@@ -29,6 +29,8 @@ static void unevaluated(const hr_use *use, hr_shape *shape)
     const bool closed = shape->type == HR_SCHEMA_OBJECT
                             ? hr_json_get(use->claim.json, "additionalProperties") != NULL
                             : hr_json_is(hr_json_get(use->claim.json, "items"), HR_JSON_OBJECT);
+    if (shape->type == HR_SCHEMA_OBJECT)
+        shape->wants_others = true;
     if (!closed && !hr_json_bool(use->value, false))
         refuse(use, shape);
     else if (!use->claim.negated)

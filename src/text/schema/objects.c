@@ -136,6 +136,7 @@ static void constrain(const hr_use *use, hr_shape *shape, selection selected, co
     for (size_t i = 0; i < shape->property_count && hr_schema_spend(schema, 1); i++)
         if (selects(schema, selected, &shape->properties[i]))
             shape->properties[i].term = hr_term_and(schema, shape->properties[i].term, claim);
+    shape->wants_others = true;
     const hr_region *region = shape->regions;
     for (shape->regions = NULL; region && hr_schema_spend(schema, 64); region = region->next) {
         add_region(schema, shape, hr_strings_filter(schema, region->keys, selected.keys, !selected.outside),

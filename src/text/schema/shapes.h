@@ -82,6 +82,8 @@ typedef struct hr_shape {
             size_t property_count;
             const hr_region *regions;
             const hr_json *min_source;
+            bool typed;        /* `type` has named it */
+            bool wants_others; /* a keyword has spoken of keys that are not declared */
         };
     };
 } hr_shape;

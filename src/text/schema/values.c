@@ -32,6 +32,8 @@ void hr_keyword_type(const hr_use *use, hr_shape *shape)
         *(use->claim.negated ? &shape->numbers.fractional : &shape->numbers.integral) = true;
     else if (((types & shape->type) != 0) == use->claim.negated)
         return;
+    if (shape->type == HR_SCHEMA_OBJECT && !use->claim.negated)
+        shape->typed = true;
     hr_use_keep(use, shape);
 }
 

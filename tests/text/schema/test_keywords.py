@@ -22,7 +22,7 @@ def closed(required=None, **properties):
 
 
 def test_a_declared_key_cannot_come_again_as_another(holds):
-    schema = record([], a=INTEGER, **{"\n/": INTEGER})
+    schema = record([], a=INTEGER, **{"\n/": INTEGER}) | {"additionalProperties": True}
     good = ['{"a":1,"b":"x"}', '{"\\u000a/":1}', '{"aa":"x"}']
     bad = [
         '{"a":1,"a":"x"}',
@@ -33,6 +33,15 @@ def test_a_declared_key_cannot_come_again_as_another(holds):
         '{"\\n\\/":"x"}',
     ]
     holds(schema, good, bad)
+
+
+def test_an_object_that_lists_its_properties_gets_no_others_unless_it_asks(holds):
+    more = '{"a":1,"b":2}'
+    holds(record(a=INTEGER), ['{"a":1}'], [more])
+    holds(record(["a", "b"], a=INTEGER), [more])
+    holds(record(a=INTEGER) | {"patternProperties": {"^b": INTEGER}}, [more])
+    holds(record(), [more])
+    holds(record(a=INTEGER), [more], lenient=True)
 
 
 def test_properties_come_as_declared_wherever_they_are_first_named(holds):
@@ -241,7 +250,7 @@ def test_a_lenient_schema_keeps_what_it_can_in_any_order(holds):
 
 
 def test_strings_with_no_escapes_and_bare_keys(holds):
-    schema = record(["a"], a=STRING | {"maxLength": 7}, **{"b:c": INTEGER})
+    schema = record(["a"], a=STRING | {"maxLength": 7}, **{"b:c": INTEGER}) | {"additionalProperties": True}
     good = ['{a:Q"\\\nQ}', "{a:QQ,Qb:cQ:1,d:[{e:null}]}"]
     bad = ['{"a":"x"}', "{a: QQ}", "{a:QxQyQ}", "{a:Q12345678Q}", "{a:QQ,a:1}"]
     holds(schema, *([text.replace("Q", '<|"|>') for text in texts] for texts in (good, bad)), gemma=True)
