@@ -75,8 +75,8 @@ static uint64_t hash_file(int folder, const char *name)
     struct stat file;
     if (fstatat(folder, name, &file, 0) != 0 || !S_ISREG(file.st_mode))
         return 0;
-    const int64_t facts[] = {file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec};
-    return hash_bytes(0, facts, sizeof facts);
+    const uint64_t changed = (uint64_t)file.st_mtim.tv_sec * 1000000000 + (uint64_t)file.st_mtim.tv_nsec;
+    return hr_mix64(hr_mix64((uint64_t)file.st_size) + changed);
 }
 
 static uint64_t hash_files(uint64_t hash, const char *path)
@@ -112,6 +112,7 @@ const char *hr_cli_fingerprint(const hr_cli_arguments *arguments, const hr_cli_m
     const char *const settings[] = {arguments->quantize, arguments->pooling, arguments->think, model->info.task};
     for (size_t i = 0; i < HR_COUNT(settings); i++)
         hash = hash_text(hash, settings[i]);
-    const uint64_t numbers[] = {hr_cli_precision(arguments), model->info.context}; /* RoPE may follow the context */
-    return hr_arena_printf(arguments->arena, "fp_%016" PRIx64, hash_bytes(hash, numbers, sizeof numbers));
+    hash = hr_mix64(hash + hr_cli_precision(arguments));
+    hash = hr_mix64(hash + model->info.context); /* which RoPE may follow */
+    return hr_arena_printf(arguments->arena, "fp_%016" PRIx64, hash);
 }
