@@ -192,7 +192,7 @@ typedef struct hr_piece {
     double logprob;       /* of the token, before any sampling option */
     uint64_t seed;        /* the seed in use */
     size_t cached_tokens; /* prompt tokens that were reused, not computed */
-    bool is_reasoning;    /* `text` is from a channel for reasoning (gpt-oss, Gemma 4), and is no part of the answer */
+    bool is_reasoning;    /* the token and `text` are reasoning. With no form, only gpt-oss and Gemma 4 have any */
     const hr_part *parts; /* all that the token lets out, in order, or NULL. Calls need a form */
     const hr_token_logprob *top; /* the likeliest first; of equals, the lower id */
     size_t top_count;

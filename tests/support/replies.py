@@ -45,7 +45,8 @@ TURNS = {
     "llama": "{{ m.content }}" + EACH + OBJECT.replace("arguments", "parameters") + "}{% endfor %}",
     "mistral_array": "{{ m.content }}{{ '[TOOL_CALLS][' if m.tool_calls }}" + EACH + ARRAY + ', "id": "{{ c.id }}"}'
     "{% endfor %}{{ ']' if m.tool_calls }}",
-    "mistral_ids": "{{ m.content }}" + EACH + "[TOOL_CALLS]{{ n }}[CALL_ID]{{ c.id }}[ARGS]{{ a | tojson }}{% endfor %}",
+    "mistral_ids": "{{ m.content }}" + EACH + "[TOOL_CALLS]{{ n }}[CALL_ID]{{ c.id }}[ARGS]{{ a | tojson }}"
+    "{% endfor %}",
     "mistral": REASON % ("[THINK]", "[/THINK]") + "{{ m.content }}" + EACH + "[TOOL_CALLS]{{ n }}[ARGS]{{ a | tojson }}"
     "{% endfor %}",
     "gemma4": """{% macro w(v) %}{% if v is string %}<|"|>{{ v }}<|"|>{% elif v is mapping %}{{ '{' }}"""
@@ -70,7 +71,7 @@ def template(syntax):
         + "{% for m in messages %}{% if m.role == 'assistant' %}" + start + TURNS[syntax]
         + "{% else %}<|im_start|>{{ m.role }}\n{{ m.tool_call_id }}{{ m.content }}"
         + ("{{ '<|tool|>' + m.tools + '<|/tool|>' if m.tools }}" if syntax == "phi" else "")
-        + "{% endif %}<|im_end|>{% endfor %}{% if add_generation_prompt %}" + start + "{{ opening }}{% endif %}"
+        + "{% endif %}<|im_end|>{% endfor %}{% if add_generation_prompt %}" + start + "{{ opening_token }}{% endif %}"
     )  # fmt: skip
 
 

@@ -148,7 +148,7 @@ def test_a_reply_that_is_cut_short_loses_nothing(tmp_path, syntax):
 )
 def test_a_reply_goes_on_where_its_prompt_leaves_off(tmp_path, syntax, opening, text, reasoning):
     with actor(tmp_path, syntax, [text], "added") as model:
-        reply = model.recite(0, {"chat_template_kwargs": {"opening": opening}})
+        reply = model.recite(0, {"chat_template_kwargs": {"opening_token": opening}})
     assert (reply.text("reasoning"), reply.text()) == (reasoning, "So")
 
 
