@@ -13,6 +13,7 @@ script: its text, cut at awkward places and inside characters. Any other text is
 Off its script, as under a mask, the model ends as soon as it may, and otherwise prefers the bytes that close JSON.
 """
 
+import functools
 import json
 import math
 import zlib
@@ -143,6 +144,7 @@ class Chains:
         return first, self.add(answer.lstrip("\n"), then) if closed else first
 
 
+@functools.cache
 def spell(data):
     """Bytes as a byte-level vocabulary spells them."""
     visible = [*range(33, 127), *range(161, 173), *range(174, 256)]

@@ -108,6 +108,12 @@ def test_what_only_looks_like_markup_is_answer(tmp_path, syntax, text, request_)
         assert model.recite(0, request_).blocks == [("answer", text)]
 
 
+def test_a_model_that_never_learnt_tools_makes_one_call_unless_asked_for_more(tmp_path):
+    with actor(tmp_path, "none", [written("hermes", "", CALLS[1:] * 2)]) as model:
+        assert model.say(0, REQUEST).calls == CALLS[1:]
+        assert model.recite(0, REQUEST | {"parallel_tool_calls": True}).calls == CALLS[1:] * 2
+
+
 def test_a_control_token_that_is_spelled_out_is_text(tmp_path):
     text = "[THINK]a[/THINK][TOOL_CALLS]get[ARGS]{}"
     with Actor(tmp_path, template("mistral"), MARKERS["mistral"], "control", [cut(text, [])]) as model:

@@ -7,7 +7,8 @@
 #include "text/reply/demands.h"
 #include "text/tokenizer/vocabulary.h"
 
-static hr_status find_syntax(const hr_template *chat, const hr_json *request, const hr_syntax **syntax, hr_error *error)
+static hr_status find_syntax(const hr_template *chat, const hr_json *request, hr_demands *demands,
+                             const hr_syntax **syntax, hr_error *error)
 {
     if (chat == NULL)
         return hr_fail(error, HR_ERROR_UNSUPPORTED, "tools need a chat template; give one, or leave them out");
@@ -16,8 +17,11 @@ static hr_status find_syntax(const hr_template *chat, const hr_json *request, co
         return hr_fail(error, HR_ERROR_UNSUPPORTED,
                        "tools cannot be used with this chat template, which does not show them or writes calls in an "
                        "unknown way; set \"adapt\": true to have them described in the system message");
-    if (*syntax == NULL)
+    if (*syntax == NULL) {
         *syntax = hr_generic_syntax();
+        /* A model that never learnt to call tools repeats its call for as long as it may. */
+        demands->is_parallel &= hr_json_get(request, "parallel_tool_calls") != NULL;
+    }
     return HR_OK;
 }
 
@@ -54,14 +58,14 @@ static hr_status forbid_calls(hr_reply_form *form, const hr_syntax *syntax, hr_e
     return HR_OK;
 }
 
-static hr_status fill(hr_reply_form *form, const hr_template *chat, const hr_json *request, const hr_demands *demands,
+static hr_status fill(hr_reply_form *form, const hr_template *chat, const hr_json *request, hr_demands *demands,
                       hr_error *error)
 {
     const char *source = chat != NULL ? hr_template_source(chat, request) : "";
     const hr_framing *framing = chat != NULL ? hr_find_framing(form->tokenizer, source) : NULL;
     const hr_syntax *syntax = NULL;
     if (demands->has_tools)
-        HR_TRY(find_syntax(chat, request, &syntax, error));
+        HR_TRY(find_syntax(chat, request, demands, &syntax, error));
     HR_TRY(hr_dialect_init(&form->dialect, form->tokenizer, framing, demands->tool_count > 0 ? syntax : NULL,
                            &form->arena, error));
     HR_TRY(keep_names(form, demands, error));
