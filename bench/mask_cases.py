@@ -36,7 +36,9 @@ LINES = [
     {"sku": "C-9", "name": "Sluice gate chain (3 m)", "count": 1, "price": 61.25},
 ]
 NODE = record(tag={"enum": ["div", "p", "span", "ul", "li"]}, text=STRING, children=array({"$ref": "#/$defs/node"}))
-LEAVES = [{"tag": "li", "text": name, "children": []} for name in ("Opening hours", "How to get here", "Contact us")]
+LEAVES: list[Any] = [
+    {"tag": "li", "text": name, "children": []} for name in ("Opening hours", "How to get here", "Contact us")
+]
 ACTIONS = [
     record(action={"const": "search"}, query=STRING, limit=INTEGER),
     record(action={"const": "write_file"}, path=STRING, content=STRING),

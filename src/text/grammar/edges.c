@@ -137,11 +137,14 @@ static void sort_edges(hr_edge *edges, size_t count)
 /* Appends to the edges that start at `start`. */
 static void add_edge(hr_grammar *grammar, size_t start, hr_edge edge)
 {
-    hr_edge *last = grammar->edge_count > start ? &grammar->edges[grammar->edge_count - 1] : NULL;
-    if (last != NULL && last->to == edge.to && hr_edge_last(*last) + 1 == edge.first &&
-        edge.first < HR_FIRST_TOKEN_SYMBOL)
-        *last = edge_of(last->first, hr_edge_last(edge), edge.to);
-    else if (HR_GRAMMAR_GROW(grammar, grammar->edges, grammar->edge_capacity, grammar->edge_count + 1))
+    if (grammar->edge_count > start && edge.first < HR_FIRST_TOKEN_SYMBOL) {
+        hr_edge *last = &grammar->edges[grammar->edge_count - 1];
+        if (last->to == edge.to && hr_edge_last(*last) + 1 == edge.first) {
+            *last = edge_of(last->first, hr_edge_last(edge), edge.to);
+            return;
+        }
+    }
+    if (HR_GRAMMAR_GROW(grammar, grammar->edges, grammar->edge_capacity, grammar->edge_count + 1))
         grammar->edges[grammar->edge_count++] = edge;
 }
 

@@ -71,17 +71,20 @@ static const uint64_t *find_kept(hr_masks *masks, uint64_t key)
 static void keep(hr_masks *masks, uint64_t key, const uint64_t *bits, size_t words)
 {
     const size_t size = words * sizeof *bits;
-    uint64_t *room = masks->count < hr_min(MAX_KEPT, MAX_KEPT_BYTES / size) ? malloc(size) : NULL;
-    if (room != NULL)
-        masks->kept[masks->count++] = (kept_mask){.bits = room};
-    if (masks->count == 0)
+    kept_mask *slot = masks->kept;
+    if (masks->count < hr_min(MAX_KEPT, MAX_KEPT_BYTES / size)) {
+        slot += masks->count;
+        slot->bits = malloc(size);
+        masks->count += slot->bits != NULL;
+    } else {
+        for (size_t i = 1; i < masks->count; i++)
+            slot = masks->kept[i].last_use < slot->last_use ? &masks->kept[i] : slot;
+    }
+    if (slot->bits == NULL)
         return;
-    kept_mask *oldest = masks->kept;
-    for (size_t i = 1; i < masks->count; i++)
-        oldest = masks->kept[i].last_use < oldest->last_use ? &masks->kept[i] : oldest;
-    oldest->key = key;
-    oldest->last_use = ++masks->clock;
-    memcpy(oldest->bits, bits, size);
+    slot->key = key;
+    slot->last_use = ++masks->clock;
+    memcpy(slot->bits, bits, size);
 }
 
 static void write_slice(hr_grammar *grammar, const hr_spelled_tokens *tokens, hr_slice slice, uint64_t *mask)
