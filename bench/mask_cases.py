@@ -7,6 +7,7 @@ Schema = dict[str, Any]
 STRING: Schema = {"type": "string"}
 INTEGER: Schema = {"type": "integer"}
 NUMBER: Schema = {"type": "number"}
+OPEN: Schema = {"required": [], "additionalProperties": True}
 PROSE = (
     "The mill on the east bank was rebuilt in 1874, after a flood took its wheel. Water came along a stone channel, "
     'which the locals still call "the race", and fell four metres.\nToday it houses a café and a small museum; '
@@ -72,7 +73,7 @@ CASES: dict[str, tuple[Schema, Any]] = {
     ),
     "any object": ({"type": "object"}, {"order": {"lines": LINES, "paid": True}, "comment": "Ring twice, please."}),
     "open object": (
-        {"type": "object", "properties": {"name": STRING, "description": STRING, "year": INTEGER, "owner": STRING}},
+        record(name=STRING, description=STRING, year=INTEGER, owner=STRING) | OPEN,
         {"name": "East mill", "description": "Overshot wheel, restored", "year": 1874, "river": "Lune", "open": True},
     ),
     "maxLength": (
