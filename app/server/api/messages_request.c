@@ -150,13 +150,10 @@ static bool read_message(hr_translation *t, const hr_json *message, const char *
 {
     const hr_json *word = hr_json_get(message, "role"), *content = hr_json_get(message, "content");
     const hr_field_name name = hr_field_path("%s.content", place);
-    const hr_role role = hr_json_equals(word, "user")        ? HR_ROLE_USER
-                         : hr_json_equals(word, "assistant") ? HR_ROLE_ASSISTANT
-                         : hr_json_equals(word, "system")    ? HR_ROLE_SYSTEM
-                                                             : HR_ROLE_NONE;
+    const hr_role role = hr_role_named(word);
     if (!hr_field_check(t->job, message, place, HR_JSON_OBJECT))
         return false;
-    if (role == HR_ROLE_NONE)
+    if (role != HR_ROLE_USER && role != HR_ROLE_ASSISTANT && role != HR_ROLE_SYSTEM)
         return hr_field_refuse(t->job, word, hr_field_path("%s.role", place).text, "user, assistant or system");
     if (content == NULL)
         return hr_field_refuse(t->job, content, name.text, "a string or an array of blocks");

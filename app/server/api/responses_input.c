@@ -57,14 +57,11 @@ static bool read_content(hr_translation *t, const hr_json *item, const char *pla
 
 static bool read_message(reader *r, const hr_json *item, const char *place)
 {
-    const hr_json *word = hr_json_get(item, "role");
-    const bool is_system = hr_json_equals(word, "system") || hr_json_equals(word, "developer");
-    if (!is_system && !hr_json_equals(word, "user") && !hr_json_equals(word, "assistant"))
-        return hr_field_refuse(r->t->job, word, hr_field_path("%s.role", place).text,
+    const hr_role role = hr_role_named(hr_json_get(item, "role"));
+    if (role == HR_ROLE_NONE || role == HR_ROLE_TOOL)
+        return hr_field_refuse(r->t->job, hr_json_get(item, "role"), hr_field_path("%s.role", place).text,
                                "user, assistant, system or developer");
-    hr_translate_message(r->t, is_system                      ? HR_ROLE_SYSTEM
-                               : hr_json_equals(word, "user") ? HR_ROLE_USER
-                                                              : HR_ROLE_ASSISTANT);
+    hr_translate_message(r->t, role);
     return read_content(r->t, item, place, "content", hr_translate_text);
 }
 

@@ -12,6 +12,20 @@
 
 /* Turns */
 
+static const char *const roles[] = {[HR_ROLE_SYSTEM] = "system",
+                                    [HR_ROLE_DEVELOPER] = "developer",
+                                    [HR_ROLE_USER] = "user",
+                                    [HR_ROLE_ASSISTANT] = "assistant",
+                                    [HR_ROLE_TOOL] = "tool"};
+
+hr_role hr_role_named(const hr_json *name)
+{
+    for (hr_role role = HR_ROLE_SYSTEM; role <= HR_ROLE_TOOL; role++)
+        if (hr_json_equals(name, roles[role]))
+            return role;
+    return HR_ROLE_NONE;
+}
+
 static void put_text(hr_bytes *out, const char *key, const hr_bytes *text)
 {
     hr_json_put_string(out, key, text->data, text->length);
@@ -29,10 +43,6 @@ static void put_array(hr_bytes *out, const char *key, const hr_bytes *items)
 
 static void close_turn(hr_translation *t)
 {
-    static const char *const roles[] = {[HR_ROLE_SYSTEM] = "system",
-                                        [HR_ROLE_USER] = "user",
-                                        [HR_ROLE_ASSISTANT] = "assistant",
-                                        [HR_ROLE_TOOL] = "tool"};
     hr_bytes *out = &t->messages;
     if (t->role == HR_ROLE_NONE)
         return;
@@ -53,48 +63,10 @@ static void close_turn(hr_translation *t)
     t->call_id = NULL;
 }
 
-/* Whether the template writes a message of `role` in its place, between an assistant's and a user's. Others refuse it,
- * drop it without a word, or move it to the top, where it would spoil the reuse of all that follows. */
-static bool takes_before_user(const hr_service *service, const char *role)
-{
-    char request[256];
-    const int length =
-        snprintf(request, sizeof request,
-                 "{\"messages\": [{\"role\": \"user\", \"content\": \"a\"},"
-                 "{\"role\": \"assistant\", \"content\": \"@before@\"},"
-                 "{\"role\": \"%s\", \"content\": \"@tried@\"}, {\"role\": \"user\", \"content\": \"b\"}]}",
-                 role);
-    hr_prompt *prompt = NULL;
-    if (service->chat == NULL ||
-        hr_prompt_from_request(NULL, service->chat, request, (size_t)length, &prompt, NULL) != HR_OK)
-        return false;
-    size_t size = 0;
-    const char *before = strstr(hr_prompt_text(prompt, &size), "@before@");
-    const bool is_taken = before != NULL && strstr(before, "@tried@") != NULL;
-    hr_prompt_destroy(prompt);
-    return is_taken;
-}
-
-static bool takes(hr_translation *t, hr_role role)
-{
-    const bool is_system = role == HR_ROLE_SYSTEM;
-    hr_trial *known = is_system ? &t->late_system : &t->second_user;
-    if (*known == HR_UNTRIED)
-        *known = takes_before_user(t->job->service, is_system ? "system" : "user") ? HR_TAKEN : HR_NOT_TAKEN;
-    return *known == HR_TAKEN;
-}
-
 void hr_translate_message(hr_translation *t, hr_role role)
 {
-    const bool is_users_side = t->role == HR_ROLE_USER || t->role == HR_ROLE_TOOL;
-    bool joins = role == t->role;
-    if (role == HR_ROLE_SYSTEM && t->role != HR_ROLE_NONE) {
-        const bool stands = takes(t, role);
-        joins = !stands && t->role != HR_ROLE_ASSISTANT;
-        role = stands ? role : HR_ROLE_USER;
-    } else if (role == HR_ROLE_USER && is_users_side) {
-        joins = (joins && t->dialect.joins_users) || !takes(t, role);
-    }
+    const bool joins =
+        role == t->role && (role == HR_ROLE_ASSISTANT || (role == HR_ROLE_USER && t->dialect.joins_users));
     if (!joins) {
         close_turn(t);
         t->role = role;

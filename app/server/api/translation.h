@@ -6,17 +6,24 @@
 
 #include "server/api/choices.h"
 
-typedef enum hr_role { HR_ROLE_NONE, HR_ROLE_SYSTEM, HR_ROLE_USER, HR_ROLE_ASSISTANT, HR_ROLE_TOOL } hr_role;
+typedef enum hr_role {
+    HR_ROLE_NONE,
+    HR_ROLE_SYSTEM,
+    HR_ROLE_DEVELOPER,
+    HR_ROLE_USER,
+    HR_ROLE_ASSISTANT,
+    HR_ROLE_TOOL
+} hr_role;
+/* HR_ROLE_NONE for any other value, or NULL. */
+hr_role hr_role_named(const hr_json *name);
 
 /* A dialect's names for what the chat request calls otherwise, for errors. */
 typedef struct hr_dialect {
     const char *messages;
     const char *parameters; /* of a tool */
     const char *format;
-    bool joins_users; /* neighbouring user messages are one turn, whatever the template takes */
+    bool joins_users; /* neighbouring user messages are one turn */
 } hr_dialect;
-
-typedef enum hr_trial { HR_UNTRIED, HR_TAKEN, HR_NOT_TAKEN } hr_trial;
 
 /* Set `job` and `dialect`, and leave the rest zero. */
 typedef struct hr_translation {
@@ -31,12 +38,9 @@ typedef struct hr_translation {
     const hr_json *call_id;
     hr_bytes text, reasoning, calls;
     bool is_new_message;
-
-    /* What the template takes, once that has been tried. */
-    hr_trial late_system, second_user;
 } hr_translation;
 
-/* Starts a message. It joins the open turn if both are the assistant's, or if the template cannot have them apart. */
+/* Starts a message. It joins the open turn if both are the assistant's, or as `joins_users` says. */
 void hr_translate_message(hr_translation *t, hr_role role);
 /* Starts a tool's result. */
 void hr_translate_result(hr_translation *t, const hr_json *call_id);
