@@ -263,6 +263,14 @@ static void add_message(jinja_run *run, hr_chat_request *request, jinja_value me
 {
     const bool is_result = request->syntax == NULL && has_role(run, message, "tool");
     const bool is_lost = instructs(run, message) && !hr_chat_shows(request, HR_SHOWS_LATE_SYSTEM);
+    const jinja_value *last = out->count > 0 ? &out->items[out->count - 1] : NULL;
+    /* Agents add to the user's turn and to results, where a template whose turns alternate takes no other message. */
+    if ((is_lost || has_role(run, message, "user")) && last != NULL &&
+        (has_role(run, *last, "user") || has_role(run, *last, "tool")) &&
+        !hr_chat_shows(request, HR_SHOWS_SECOND_USER)) {
+        append_text(run, *last, text_of(run, message));
+        return;
+    }
     *joins = is_result || is_lost || (*joins && has_role(run, message, "user"));
     if (*joins) {
         add_user_text(run, out, is_result ? result_as_text(run, message) : text_of(run, message));

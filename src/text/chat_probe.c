@@ -122,7 +122,8 @@ bool hr_chat_shows(hr_chat_request *request, hr_chat_shape shape)
         [HR_SHOWS_SYSTEM] = "\"messages\":[" SAYS("system", FIRST) "," USER "]",
         [HR_SHOWS_DEVELOPER] = "\"messages\":[" SAYS("developer", FIRST) "," USER "]",
         [HR_SHOWS_LATE_SYSTEM] =
-            "\"messages\":[" USER "," SAYS("assistant", "b") "," SAYS("system", FIRST) "," USER "]",
+            "\"messages\":[" USER "," SAYS("assistant", SECOND) "," SAYS("system", FIRST) "," USER "]",
+        [HR_SHOWS_SECOND_USER] = "\"messages\":[" USER "," SAYS("user", FIRST) "]",
     };
     const unsigned bit = 1U << shape;
     /* A template that prints any role would show one that its model never saw. */
@@ -130,7 +131,7 @@ bool hr_chat_shows(hr_chat_request *request, hr_chat_shape shape)
                           strstr(request->source, "\"developer\"") != NULL;
     hr_bytes text = {0};
     if (!(request->tried & bit) && is_known && render(request->jinja, bodies[shape], "", &text) == HR_OK &&
-        strstr(text.data, FIRST) != NULL)
+        strstr(text.data, FIRST) != NULL && strstr(strstr(text.data, FIRST), SECOND) == NULL)
         request->shown |= bit;
     hr_bytes_free(&text);
     request->tried |= bit;

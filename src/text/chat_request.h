@@ -51,7 +51,8 @@ void hr_chat_set_effort(jinja_run *run, const hr_chat_request *request, jinja_di
 typedef enum hr_chat_shape {
     HR_SHOWS_SYSTEM,
     HR_SHOWS_DEVELOPER,
-    HR_SHOWS_LATE_SYSTEM, /* after the first turn */
+    HR_SHOWS_LATE_SYSTEM, /* after the first turn, and in its place */
+    HR_SHOWS_SECOND_USER, /* right after another */
 } hr_chat_shape;
 
 /* Whether the template reads a list of parts in a message of this role. If not, it is given a string. */
