@@ -50,7 +50,8 @@ static bool read_format(hr_translation *t)
         hr_json_put_raw(&t->settings, "response_format", "{\"type\": \"json_object\"}");
     if (strcmp(type, "json_schema") != 0)
         return true;
-    if (!hr_field_need(job, format, "text.format.schema", HR_JSON_OBJECT, &found))
+    if (!hr_field(job, format, "text.format.name", HR_JSON_STRING, &found) ||
+        !hr_field_need(job, format, "text.format.schema", HR_JSON_OBJECT, &found))
         return false;
     hr_translate_schema(t, format);
     return true;
