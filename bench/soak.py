@@ -53,8 +53,9 @@ def make_request(index: int, length: int) -> Request:
     kinds: list[tuple[str, Json]] = [
         ("/v1/chat/completions", sampled | {"messages": messages, "logprobs": True, "top_logprobs": 20}),
         ("/v1/chat/completions", sampled | {"messages": messages, "response_format": schema}),
-        ("/v1/completions", sampled | {"prompt": text, "ignore_eos": True, "logprobs": 2}),
-        ("/v1/completions", sampled | {"prompt": text, "n": 3, "stop": ["the", "."]}),
+        # These outgrow the room that they start with, and so pause if the KV cache is small.
+        ("/v1/completions", sampled | {"prompt": text, "ignore_eos": True, "n": 2, "max_tokens": 6 * count}),
+        ("/v1/completions", sampled | {"prompt": text, "n": 3, "logprobs": 2, "stop": ["the", "."]}),
         ("/v1/messages", {"model": "any", "messages": messages, "max_tokens": count, "temperature": 0}),
         # The store would grow up to its limit, which is not what the memory is watched for.
         ("/v1/responses", {"input": text, "max_output_tokens": count, "temperature": 1, "seed": index, "store": False}),
@@ -218,7 +219,7 @@ def main() -> int:
     add("--clients", type=positive, default=64, metavar="N", help="default: 64")
     add("--seconds", type=positive, default=60, metavar="N", help="default: 60")
     add("--requests", type=positive, default=56, metavar="N", help="different ones to draw from (default: 56)")
-    add("--length", type=positive, default=64, metavar="N", help="most tokens in a reply (default: 64)")
+    add("--length", type=positive, default=64, metavar="N", help="tokens in a usual reply (default: 64)")
     ours = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     options = parser.parse_args(sys.argv[1:ours])
     with serving([options.headrace.resolve(), "serve", options.model, *sys.argv[ours + 1 :]]) as server:

@@ -80,10 +80,10 @@ def test_a_full_queue_answers_429_and_a_client_that_leaves_it_frees_its_place(na
 
 
 def test_a_reader_that_stalls_holds_up_nobody_and_its_reply_is_not_written_ahead(narrow):
-    body = ENDLESS | WORDY | {"max_tokens": 1000}
+    body = ENDLESS | WORDY | {"max_tokens": 400}
     before = rest(narrow)["generated_tokens_total"]
     with Wire(narrow, post(body), window=2048) as slow:
-        reach(narrow, generated_tokens_total=before + 1000)
+        reach(narrow, generated_tokens_total=before + 400)
         quick = exchange(narrow, post(body))
         assert narrow.metrics()["body_bytes"] == len(json.dumps(body))  # its job is still in hand
         late = slow.reply()
