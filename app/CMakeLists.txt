@@ -10,7 +10,8 @@ require(LIBEVENT event2/event.h libevent-dev libevent_core.a event_core)
 # The chat page's files become a C table.
 file(GLOB page_files CONFIGURE_DEPENDS server/page/files/*)
 add_custom_command(OUTPUT page_files.c DEPENDS server/page/embed.cmake ${page_files} VERBATIM
-                   COMMAND ${CMAKE_COMMAND} -DOUTPUT=page_files.c -P ${CMAKE_CURRENT_SOURCE_DIR}/server/page/embed.cmake)
+                   COMMAND ${CMAKE_COMMAND} -DOUTPUT=page_files.c
+                           -P ${CMAKE_CURRENT_SOURCE_DIR}/server/page/embed.cmake)
 
 file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS cli/*.c hub/*.c server/*.c)
 add_executable(headrace ${program_sources} page_files.c)

@@ -23,7 +23,8 @@ foreach(file IN LISTS files)
   string(REGEX REPLACE "(..)" "0x\\1," bytes "${bytes}")
   string(REPLACE "0x0a," "0x0a,\n" bytes "${bytes}")
   string(APPEND arrays "static const unsigned char ${array}[] = {\n${bytes}};\n"
-       "static const hr_served_file ${array}_file = {\"${type${extension}}\", HR_PAGE_HEADERS, ${array}, sizeof ${array}};\n")
+       "static const hr_served_file ${array}_file = {\"${type${extension}}\", HR_PAGE_HEADERS, "
+       "${array}, sizeof ${array}};\n")
   string(APPEND rows "  {\"GET\", \"${path}\", .file = &${array}_file},\n")
 endforeach()
 file(WRITE ${OUTPUT} "#include \"server/page/page.h\"\n${arrays}const hr_endpoint hr_page_endpoints[] = {\n${rows}};\n"

@@ -141,7 +141,8 @@ function readParagraph(lines, at, depth) {
   const texts = [lines[at].trim()];
   for (at++; at < lines.length; at++) {
     const text = lines[at].trim();
-    if (UNDERLINE.test(text) && texts.length === 1) return [{ tag: text[0] === "=" ? "h1" : "h2", source: texts[0] }, at + 1];
+    if (UNDERLINE.test(text) && texts.length === 1)
+      return [{ tag: text[0] === "=" ? "h1" : "h2", source: texts[0] }, at + 1];
     if (!runsOn(lines, at, depth)) break;
     texts.push(text);
   }

@@ -29,6 +29,7 @@ export class Conversation {
     const messages = Array.isArray(kept) ? kept.filter(isMessage) : [];
     for (const message of messages) if (message.role === "assistant") message.ending ??= "stopped";
     this.show(messages);
+    save("messages", messages, { tabOnly: true });
   }
 
   turnOf(message) {

@@ -18,12 +18,13 @@ let reconnection = null;
 
 function report(error, retry) {
   const { title, detail, remedy } = explain(error);
-  const [label, action] = {
+  const remedies = {
     retry: ["Try again", retry],
-    key: ["Enter the key", () => askForKey(retry)],
+    key: ["Enter the key", () => askForKey(title, retry)],
     settings: ["Settings", () => openSettings(retry)],
-    "new chat": ["New chat", conversation.messages.length > 0 && newChat],
-  }[remedy] ?? [];
+    "new chat": ["New chat", conversation.messages.length > 0 ? newChat : null],
+  };
+  const [label, action] = remedies[remedy] ?? [];
   showNotice({ title, detail, label, action, isError: true });
   if (remedy === "key") action();
 }
@@ -35,7 +36,7 @@ function setRunning(controller) {
 
 function keep() {
   if (conversation.save()) return;
-  showNotice({ title: "This conversation will not outlast a reload", detail: "The browser's storage is full or blocked." });
+  showNotice({ title: "This chat will not outlast a reload", detail: "The browser's storage is full or blocked." });
 }
 
 // Asks for the reply to `messages`. If it fails before its first word, the conversation goes back to what it was, and
@@ -108,22 +109,22 @@ async function showModel() {
 }
 
 // A server that is loading its model is asked until it is ready.
-async function connect(isAgain = false) {
+async function connect(hasNotice = false) {
   clearTimeout(reconnection);
   try {
     await showModel();
-    if (isAgain) hideNotice();
+    if (hasNotice) hideNotice();
   } catch (error) {
     if (running) return;
     if (error.status !== 503) return report(error, () => connect(true));
-    showNotice({ title: "Waiting for the server", detail: error.message });
+    showNotice({ title: "Waiting for the server", detail: explain(error).detail });
     reconnection = setTimeout(connect, RECONNECT_MS, true);
   }
 }
 
 byId("stop").addEventListener("click", () => running?.abort());
 byId("new-chat").addEventListener("click", newChat);
-byId("open-settings").addEventListener("click", () => openSettings(() => showModel().catch(() => {})));
+byId("open-settings").addEventListener("click", () => openSettings(() => byId("model").textContent || connect(true)));
 addEventListener("keydown", (event) => {
   if (event.key === "Escape" && !isComposing(event) && !byId("settings").open) running?.abort();
 });

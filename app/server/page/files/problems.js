@@ -1,5 +1,5 @@
 // Puts a failed request into words. The server's own message, which names the cause, is the detail where there is one.
-import { requestOptions, systemPrompt } from "./settings.js";
+import { apiKey, requestOptions, systemPrompt } from "./settings.js";
 
 const GONE = {
   title: "The server cannot be reached",
@@ -8,9 +8,12 @@ const GONE = {
 
 // Gives {title, detail, remedy}. The remedy is "retry", "key", "new chat", "settings" or null.
 export function explain({ status, code, param, message }) {
-  const problem = (title, remedy = "retry", detail = message) => ({ title, detail, remedy });
+  // A message that starts with a field's name keeps its spelling.
+  const sentence = message.replace(/^(?:a|the|there|this) /, (word) => word[0].toUpperCase() + word.slice(1));
+  const problem = (title, remedy = "retry") => ({ title, detail: sentence || `Its status was ${status}.`, remedy });
   if (status === 0 || status === 502 || status === 504) return { ...GONE, remedy: "retry" };
-  if (status === 401) return problem("The server needs an API key", "key");
+  if (status === 401)
+    return { title: apiKey() ? "The API key is wrong" : "The server needs an API key", remedy: "key" };
   if (status === 403) return problem("The server refuses this address");
   if (status === 429) return problem("The server is busy");
   if (status === 503) return problem("The server is not ready");
@@ -19,5 +22,5 @@ export function explain({ status, code, param, message }) {
   // A template may refuse a system prompt or a level of thinking, and the fault is then the messages'.
   const mayBeSetting = param in requestOptions() || systemPrompt() || requestOptions().reasoning_effort;
   if (status === 400) return problem("The server refused the request", mayBeSetting ? "settings" : null);
-  return problem("The reply failed", "retry", message || `The server answered with status ${status}.`);
+  return problem("The request failed");
 }

@@ -13,7 +13,8 @@ export const apiKey = () => values.key.trim();
 export const systemPrompt = () => (values.system?.trim() ? values.system : "");
 
 export function requestOptions() {
-  const options = Object.fromEntries(NUMBERS.filter((name) => values[name]).map((name) => [name, Number(values[name])]));
+  const options = {};
+  for (const name of NUMBERS) if (values[name]) options[name] = Number(values[name]);
   if (values.thinking) options.reasoning_effort = values.thinking;
   return options;
 }
@@ -21,14 +22,24 @@ export function requestOptions() {
 export function openSettings(then = null) {
   if (dialog.open) return;
   afterSaving = then;
+  byId("key-reason").textContent = "";
   for (const field of fields) field.value = values[field.name] ?? "";
   dialog.showModal();
 }
 
-export function askForKey(then) {
+export function askForKey(reason, then) {
   openSettings(then);
+  byId("key-reason").textContent = `${reason}.`;
   form.elements.key.focus();
   form.elements.key.select();
+}
+
+// After a click, Chromium gives a text box its focus back but not its caret, and what is typed next would be lost.
+function close() {
+  dialog.close();
+  const focused = document.activeElement;
+  focused.blur();
+  focused.focus();
 }
 
 form.addEventListener("submit", (event) => {
@@ -37,10 +48,10 @@ form.addEventListener("submit", (event) => {
   const { key, ...rest } = values;
   save("settings", rest);
   save("key", key, { tabOnly: true });
-  dialog.close();
+  close();
   afterSaving?.();
 });
-byId("cancel-settings").addEventListener("click", () => dialog.close());
+byId("cancel-settings").addEventListener("click", close);
 byId("clear-settings").addEventListener("click", () => {
   for (const field of fields) if (field.name !== "key") field.value = "";
 });

@@ -1,4 +1,4 @@
-// How fast a reply comes. The browser's clock serves while it streams, and the server's own rate replaces that at the end.
+// How fast a reply comes. The browser's clock serves while it streams, and the server's own rate at the end.
 
 export class Meter {
   #sent = performance.now();
@@ -26,5 +26,5 @@ export function describeSpeed({ tokens, rate, wait } = {}) {
   if (tokens) parts.push(`${number(tokens)} ${tokens === 1 ? "token" : "tokens"}`);
   if (rate) parts.push(`${number(rate, rate < 100 ? 1 : 0)} tokens/s`);
   if (wait) parts.push(`first in ${wait < 1000 ? `${number(wait)} ms` : `${number(wait / 1000, 1)} s`}`);
-  return parts.join(" · ");
+  return parts.map((part) => part.replaceAll(" ", "\u00a0")).join(" · ");
 }

@@ -1,4 +1,4 @@
-// Light or dark: the system's, unless the switch says otherwise. It is no module, so that it runs before the first paint.
+// Light or dark: the system's, unless the switch says otherwise. It is no module, so it runs before the first paint.
 {
   const KEY = "headrace:theme";
   const system = matchMedia("(prefers-color-scheme: dark)");

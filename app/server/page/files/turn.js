@@ -85,7 +85,8 @@ export class AssistantTurn extends Turn {
     setText(summary, ending || content ? "Reasoning" : "Thinking…");
     this.#reasoning.show(reasoning);
     this.#answer.show(content);
-    setText(this.#parts[".ending"], ending === "whole" && !content.trim() ? "The model gave no answer." : ENDINGS[ending] ?? "");
+    const isMute = ending === "whole" && !content.trim();
+    setText(this.#parts[".ending"], isMute ? "The model gave no answer." : (ENDINGS[ending] ?? ""));
     setText(this.#parts[".speed"], describeSpeed(speed));
   }
 }
