@@ -20,7 +20,11 @@ for group in "$@"; do
         wanted+=(libcmocka-dev)
         ;;
     lint) wanted+=(clang-format-14 clang-tidy-14 shellcheck) ;;
-    oracles) wanted+=(libvulkan1 mesa-vulkan-drivers) ;;
+    oracles)
+        wanted+=(libvulkan1 mesa-vulkan-drivers)
+        # Ubuntu has Chromium only as a snap, so there the page's tests are skipped.
+        if grep -qsx ID=debian /etc/os-release; then wanted+=(chromium chromium-driver); fi
+        ;;
     *)
         echo "$0: there is no group $group" >&2
         exit 2
