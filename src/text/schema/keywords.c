@@ -157,7 +157,7 @@ void hr_use_obstruct(const hr_use *use, hr_shape *shape, hr_status status, const
         return;
     snprintf(text, size, "%s %s", use->name, reason);
     *obstacle = (hr_obstacle){use->value, status, text};
-    if (use->claim.negated) {
+    if (use->lost) {
         *use->lost = obstacle;
         return;
     }
@@ -235,7 +235,8 @@ static bool differs_in_tag(hr_schema *schema, const hr_shape *shape, const hr_js
         return false;
     for (size_t i = 0; i < declared->count && hr_schema_spend(schema, 1 + shape->property_count / 16); i++) {
         const hr_json *tag = hr_schema_essence(schema, &declared->members[i].value);
-        if (!hr_json_get(tag, "const") && !hr_json_get(tag, "enum"))
+        if (!hr_json_is(tag, HR_JSON_OBJECT) || !hr_schema_spend(schema, tag->count / 8) ||
+            (!hr_json_get(tag, "const") && !hr_json_get(tag, "enum")))
             continue;
         for (size_t j = 0; j < shape->property_count; j++) {
             const hr_property *property = &shape->properties[j];
@@ -249,7 +250,7 @@ static bool differs_in_tag(hr_schema *schema, const hr_shape *shape, const hr_js
 
 static bool is_disjoint(hr_schema *schema, const hr_shape *shape, const hr_json *json)
 {
-    if (differs_in_tag(schema, shape, json))
+    if (!hr_schema_spend(schema, json->count / 8) || differs_in_tag(schema, shape, json))
         return true;
     hr_shapes shared = {0};
     affirm(schema, (hr_claim){json, .wide = true}, hr_shape_copy(schema, shape), &shared);

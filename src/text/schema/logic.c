@@ -109,11 +109,13 @@ static void not_one_of(const hr_use *use, const hr_shape *shape)
 /* A oneOf of titled constants is a common way to write a long enum, and would take time by the square. */
 static bool has_distinct_strings(hr_schema *schema, const hr_json *branches)
 {
+    size_t members = 0;
     for (size_t i = 0; i < branches->count; i++) {
         const hr_json *constant = hr_json_get(&branches->items[i], "const");
         if (!hr_json_is(constant, HR_JSON_STRING) || hr_json_get(&branches->items[i], "$ref") ||
-            !hr_schema_spend(schema, 1 + i / 4))
+            !hr_schema_spend(schema, 1 + members / 8))
             return false;
+        members += branches->items[i].count + constant->count / 64;
         for (size_t j = 0; j < i; j++)
             if (hr_schema_same_name(constant, hr_json_get(&branches->items[j], "const")))
                 return false;

@@ -45,7 +45,8 @@ static int compare(const hr_bound *a, const hr_bound *b)
 {
     if (sign(a) != sign(b))
         return sign(a) - sign(b);
-    return sign(a) * (a->point != b->point ? a->point - b->point : strcmp(a->digits, b->digits));
+    const int by_size = a->point != b->point ? a->point - b->point : strcmp(a->digits, b->digits);
+    return sign(a) * by_size;
 }
 
 static hr_bound shortest(double value, char digits[HR_BOUND_DIGITS])

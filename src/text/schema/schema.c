@@ -144,7 +144,8 @@ static void merge_property(hr_schema *schema, const hr_shape *shape, hr_schema_p
     }
     merged->required = false;
     /* For a lenient reader, what a declaration says is the better guess. */
-    for (const hr_region *region = shape->regions; region && !schema->options.lenient; region = region->next)
+    for (const hr_region *region = hr_shape_other_keys(schema, shape); region && !schema->options.lenient;
+         region = region->next)
         if (hr_strings_hold(schema, region->keys, &name))
             merged->types |= types_of(schema, region->term);
 }
@@ -169,7 +170,7 @@ static hr_schema_properties list_properties(hr_schema *schema)
     for (const hr_shape *shape = first; shape && items; shape = next_object(shape->next)) {
         for (size_t i = 0; i < shape->property_count; i++)
             add_name(schema, items, &list.count, shape->properties[i].name);
-        for (const hr_region *region = shape->regions; region; region = region->next)
+        for (const hr_region *region = hr_shape_other_keys(schema, shape); region; region = region->next)
             list.other_types |= types_of(schema, region->term);
     }
     for (const hr_shape *shape = first; shape; shape = next_object(shape->next))

@@ -182,7 +182,7 @@ typedef struct hr_use {
     const char *name;
     const hr_json *value;
     hr_shapes *out;
-    const hr_obstacle **lost; /* if negated: set where some values that fail the keyword have no shape */
+    const hr_obstacle **lost; /* NULL unless negated: set where some values that fail it have no shape */
 } hr_use;
 
 /* Adds to `use->out` the values of `shape` that meet the keyword or, if the claim is negated, that fail it. The shape
@@ -247,6 +247,8 @@ hr_expr hr_write_term(hr_schema *schema, hr_term *term);
 /* Defines the rules that wait, and settles which terms are finite. */
 void hr_write_finish(hr_schema *schema);
 bool hr_shape_is_finite(hr_schema *schema, const hr_shape *shape);
+/* The regions that are written. */
+const hr_region *hr_shape_other_keys(const hr_schema *schema, const hr_shape *shape);
 hr_expr hr_write_object(hr_schema *schema, const hr_shape *shape);
 /* `known` has the types by which the reader will take the values. */
 hr_expr hr_write_tagged(hr_schema *schema, const hr_shape *shape, const hr_schema_tags *tags,

@@ -113,12 +113,13 @@ static hr_expr write_member(hr_schema *schema, const layout *laid, hr_strings ke
 
 /* Whoever lists an object's properties and says no more means those alone, as llama.cpp takes it too. Given leave to
  * invent keys, small models do so without end. */
-static bool is_record(const hr_schema *schema, const hr_shape *shape)
+const hr_region *hr_shape_other_keys(const hr_schema *schema, const hr_shape *shape)
 {
     bool declares = false;
     for (size_t i = 0; i < shape->property_count; i++)
         declares |= shape->properties[i].declared_by != NULL;
-    return declares && shape->typed && !shape->wants_others && shape->min == 0 && !schema->options.lenient;
+    const bool is_record = declares && shape->typed && !shape->wants_others && shape->min == 0;
+    return is_record && !schema->options.lenient ? NULL : shape->regions;
 }
 
 /* Other keys leave out the declared ones in every spelling, so none comes twice or escapes its own subschema. */
@@ -137,7 +138,7 @@ static bool write_members(hr_schema *schema, const hr_shape *shape, layout *laid
         escaped[i] = key.escaped;
         laid->members[i] = write_member(schema, laid, key, property->name, property->term);
     }
-    for (const hr_region *region = is_record(schema, shape) ? NULL : shape->regions; region; region = region->next) {
+    for (const hr_region *region = hr_shape_other_keys(schema, shape); region; region = region->next) {
         const hr_strings declared = {hr_expr_choice(schema->grammar, plain, count),
                                      hr_expr_choice(schema->grammar, escaped, count)};
         const hr_strings keys = hr_strings_filter(schema, region->keys, declared, true);

@@ -263,7 +263,7 @@ def test_tags_hold_raw_strings_that_no_reader_would_take_for_another_type(holds,
     good = ['<p=a>say "3"\n</p>', "<p=a>3</p><p=b>7</p>", '<p=a></p><p=b>3 m</p><p=c>["<\\/p>"]</p>']
     bad = ["", "<p=a></p></p>", "<p=a></p><p=b>3</p>", "<p=a></p><p=b> 3</p>", '<p=a></p><p=c>["</p>"]</p>']
     holds(schema, good, bad, tags=True)
-    either = {"anyOf": [closed(a=STRING, b=INTEGER), closed(a={"type": "null"})]}
+    either = {"anyOf": [closed(a=STRING, b=INTEGER), record(a={"type": "null"})]}
     holds(either, ["<p=a>null</p>", "<p=a>x</p><p=b>1</p>"], ["<p=a>x</p>", "<p=a>null</p><p=b>1</p>"], tags=True)
     result = probe(either, tags=True)
     assert (result["properties"], result["other_types"]) == ([["a", 9, True], ["b", 4, False]], 0)
