@@ -1,5 +1,7 @@
 """The models that other tests script say their scripts, in the real engine."""
 
+import json
+
 import pytest
 from support import scripted_models
 from support.scripted_models import Loop, call
@@ -44,3 +46,10 @@ def test_a_loop_goes_on(say):
     said = say("drone", "--max-tokens", 200)
     assert len(said) >= 400
     assert ("On " + "and on " * 200).startswith(said)
+
+
+def test_off_its_script_it_closes_json_as_soon_as_it_may(say, tmp_path):
+    schema = {"type": "object", "properties": {"a": {"type": "string"}, "b": {"type": "array"}}, "required": ["a", "b"]}
+    (tmp_path / "schema.json").write_text(json.dumps(schema))
+    said = say("Hi", "--schema", tmp_path / "schema.json", "--temperature", 0, "--max-tokens", 100)
+    assert set(json.loads(said)) == {"a", "b"}

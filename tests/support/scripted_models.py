@@ -26,6 +26,8 @@ from support import tiny_models, tiny_tokenizers
 CONTEXT = 1 << 18  # a Loop takes minutes to fill it
 DEFAULT_REPLY = "I have no script for that."
 END = 2
+# The last three keep a mask from leading into <think>, which a model with no script would never leave.
+PREFERRED = b'"}],0{[o'
 
 # Qwen 3's form: ChatML, with Hermes calls and think tags. write() defines cue() before it.
 TEMPLATE = r"""
@@ -156,8 +158,8 @@ def resting_logit(token):
     """A token's logit when it is not next in a script. One that is next has 60."""
     if isinstance(token, str) or len(token) > 1:
         return 20 if token == tiny_tokenizers.END_OF_TURN else -40
-    if token in b'"}],0':
-        return 18 - b'"}],0'.index(token)
+    if token in PREFERRED:
+        return 18 - PREFERRED.index(token)
     return 8 if b"!" <= token <= b"~" else 4
 
 
