@@ -6,18 +6,18 @@
 #include "support/testing.h"
 #include "text/reply/parser.h"
 
-#define JSON_CALL "{\"name\": \"" HR_PROBE_TOOL "\", \"arguments\": {"
-
-/* The start of a call in each syntax, and markup of its family. */
+/* The start of a call of HR_PROBE_TOOL in each syntax, and markup of its family. */
 static const char *const families[][6] = {
-    {"<tool_call>\n" JSON_CALL, "</tool_call>", "<tool_call>", "<think>", "</think>", "}}\n</tool_call>"},
-    {"<tool_call>\n<function=" HR_PROBE_TOOL ">\n<parameter=k>\n", "\n</parameter>", "<parameter=é>", "</function>",
-     "<think>", "</think>"},
-    {"[TOOL_CALLS][" JSON_CALL, "}}, " JSON_CALL, "}, \"id\": \"abc\"}]", "[TOOL_CALLS]", "[/THINK]", "[THINK]"},
-    {"[TOOL_CALLS]" HR_PROBE_TOOL "[CALL_ID]123456789[ARGS]{", "[ARGS]", "[CALL_ID]", "[TOOL_", "[/THINK]", "[THINK]"},
-    {"<|tool_call>call:" HR_PROBE_TOOL "{", "<|\"|>", "}<tool_call|>", "<|tool_call>", "<channel|>", "<|channel>"},
-    {" to=functions." HR_PROBE_TOOL "<|message|>{", "<|channel|>", "analysis", "<|message|>", "<|end|>", " to="},
-    {"{\"name\": \"" HR_PROBE_TOOL "\", \"parameters\": {", "<|python_tag|>", "{\"name\"", "<think>", "</think>", "}}"},
+    {"<tool_call>\n{\"name\": \"probe_tool\", \"arguments\": {", "</tool_call>", "<tool_call>", "<think>", "</think>",
+     "}}\n</tool_call>"},
+    {"<tool_call>\n<function=probe_tool>\n<parameter=k>\n", "\n</parameter>", "<parameter=é>", "</function>", "<think>",
+     "</think>"},
+    {"[TOOL_CALLS][{\"name\": \"probe_tool\", \"arguments\": {", "}}, {\"name\": \"probe\", \"arguments\": {",
+     "}, \"id\": \"abc\"}]", "[TOOL_CALLS]", "[/THINK]", "[THINK]"},
+    {"[TOOL_CALLS]probe_tool[CALL_ID]123456789[ARGS]{", "[ARGS]", "[CALL_ID]", "[TOOL_", "[/THINK]", "[THINK]"},
+    {"<|tool_call>call:probe_tool{", "<|\"|>", "}<tool_call|>", "<|tool_call>", "<channel|>", "<|channel>"},
+    {" to=functions.probe_tool<|message|>{", "<|channel|>", "analysis", "<|message|>", "<|end|>", " to="},
+    {"{\"name\": \"probe_tool\", \"parameters\": {", "<|python_tag|>", "{\"name\"", "<think>", "</think>", "}}"},
 };
 static const char *const common[] = {"\n", " ", "{", "}", "[", "]", "\"", "\\", ":", ",", "<", "1", "é", "None", "a"};
 

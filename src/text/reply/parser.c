@@ -123,7 +123,7 @@ static size_t take_byte(hr_parser *p, char byte)
 static hr_verdict find_trigger(const hr_parser *p, hr_match *input)
 {
     const hr_syntax *syntax = &p->dialect->syntax;
-    if (p->form == NULL || p->reads_prompt || !(syntax->from & p->place))
+    if (p->reads_prompt || !(syntax->from & p->place))
         return HR_NO;
     const bool is_first = !p->has_text && p->place != HR_IN_REASONING;
     /* What the grammar lets through as reasoning, or inside a JSON answer, is no call. */
@@ -218,6 +218,8 @@ static size_t step_after_call(hr_parser *p, hr_match *input)
 
 static size_t step(hr_parser *p, hr_match *input)
 {
+    if (p->form == NULL)
+        return step_in_frame(p, input);
     switch (p->place) {
     case HR_IN_HEAD:
         return step_in_head(p, input);

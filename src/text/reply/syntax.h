@@ -55,12 +55,12 @@ typedef struct hr_syntax {
     const char *markers[HR_ROW_MARKERS]; /* the first is what tool_choice "none" forbids */
     const char *trigger;                 /* the start of a head, after which the call must be finished */
     const char *first_trigger;           /* likewise, but only where the answer has no text yet */
-    unsigned from;                       /* the places where they count */
-    const char *lead;                    /* goes before the head of a call that is owed, to reach such a place */
+    const char *lead;                    /* goes before the head of a call that is owed, to reach a place in `from` */
     const char *head, *tail, *last;
     const char *next; /* NULL if a reply holds one call at most */
-    hr_notation notation;
     const char *quote;
+    hr_notation notation;
+    unsigned from; /* the places where the triggers count */
     bool drops_newlines;
     bool has_ids;         /* the template takes only ids of HR_ID_LENGTH characters */
     bool has_one_text;    /* the template takes reasoning or content before a call, but not both */
