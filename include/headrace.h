@@ -153,6 +153,8 @@ typedef struct hr_sampling {
     bool ignore_end;     /* go on past end-of-turn tokens */
     size_t top_logprobs; /* with `logprobs`: how many of the likeliest tokens each piece lists, up to 256 */
     hr_reply_form *form; /* or NULL */
+    /* With `logprobs`: the reply starts with a piece for each prompt token but the first. No prefix is reused. */
+    bool prompt_logprobs;
 } hr_sampling;
 HR_API hr_status hr_model_sampling(const hr_model *model, hr_sampling *sampling, hr_error *error);
 
@@ -196,7 +198,8 @@ typedef struct hr_piece {
     const hr_part *parts; /* all that the token lets out, in order, or NULL. Calls need a form */
     const hr_token_logprob *top; /* the likeliest first; of equals, the lower id */
     size_t top_count;
-    size_t stop; /* with HR_FINISH_STOP: which of the stop strings */
+    size_t stop;    /* with HR_FINISH_STOP: which of the stop strings */
+    bool is_prompt; /* the token is the prompt's, for `prompt_logprobs`, and has no text */
 } hr_piece;
 
 HR_API hr_status hr_sequence_open(hr_model *model, hr_sequence **sequence, hr_error *error);

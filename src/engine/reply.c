@@ -192,6 +192,11 @@ hr_status hr_reply_add(hr_reply *reply, const hr_tokenizer *tokenizer, hr_piece 
     return enqueue(reply, piece, error);
 }
 
+hr_status hr_reply_add_prompt(hr_reply *reply, const hr_piece *piece, hr_error *error)
+{
+    return enqueue(reply, piece, error);
+}
+
 const hr_piece *hr_reply_take(hr_reply *reply)
 {
     free(reply->taken);

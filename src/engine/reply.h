@@ -32,6 +32,8 @@ hr_status hr_reply_mask(hr_reply *reply, const uint64_t **mask, hr_error *error)
 /* Queues a copy of `piece` with its text. Its `finish` comes in as the limit that the token reaches, if any, and
  * goes out changed if the token itself ends the reply. */
 hr_status hr_reply_add(hr_reply *reply, const hr_tokenizer *tokenizer, hr_piece *piece, hr_error *error);
+/* Likewise for a token of the prompt, which has no text. These come before any other. */
+hr_status hr_reply_add_prompt(hr_reply *reply, const hr_piece *piece, hr_error *error);
 /* The oldest piece, which lasts until the next call of this function, or NULL. */
 const hr_piece *hr_reply_take(hr_reply *reply);
 

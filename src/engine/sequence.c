@@ -122,7 +122,7 @@ hr_status hr_sequence_start(hr_sequence *sequence, const int32_t *tokens, size_t
     HR_TRY(hr_sampling_check(&own, model->plan.vocabulary, error));
     HR_TRY(check_prompt(model, tokens, count, error));
     HR_TRY(hr_reply_begin(&sequence->reply, &own, model->tokenizer, tokens, count, error));
-    return begin(sequence, tokens, count, 1, error);
+    return begin(sequence, tokens, count, own.prompt_logprobs ? count : 1, error);
 }
 
 /* The results of a step */
@@ -184,6 +184,22 @@ static hr_status add_token(hr_sequence *sequence, int32_t best, const float *log
     return HR_OK;
 }
 
+/* `first_output` moves past the row, so a text that is computed again after a pause gives no piece twice. */
+static hr_status score_token(hr_sequence *sequence, int32_t best, const float *logits, hr_error *error)
+{
+    hr_piece piece = {.token = sequence->text.tokens[++sequence->first_output], .is_prompt = true};
+    hr_logprobs_fill(&sequence->model->sampler.logprobs, logits, best, sequence->reply.sampling.top_logprobs, &piece);
+    return hr_reply_add_prompt(&sequence->reply, &piece, error);
+}
+
+static hr_status add_pieces(hr_sequence *sequence, size_t rows, const int32_t *best, const float *logits,
+                            hr_error *error)
+{
+    for (; rows > 0 && hr_sequence_is_scoring(sequence); rows--, logits += sequence->model->plan.vocabulary)
+        HR_TRY(score_token(sequence, *best++, logits, error));
+    return rows > 0 ? add_token(sequence, *best, logits, error) : HR_OK;
+}
+
 /* Takes the outputs of the positions from `first` up to what is now computed. */
 static hr_status take_outputs(hr_sequence *sequence, size_t first, const int32_t *best, const float *logits,
                               hr_error *error)
@@ -197,7 +213,7 @@ static hr_status take_outputs(hr_sequence *sequence, size_t first, const int32_t
                            "them again, or try exact precision%s",
                            model->source->path, first + row, hr_model_other_suspects(model));
     if (sequence->logits == NULL)
-        return add_token(sequence, best[0], logits, error);
+        return add_pieces(sequence, rows, best, logits, error);
     float *place = sequence->logits + (first - sequence->first_output) * model->plan.vocabulary;
     if (place != logits)
         memcpy(place, logits, rows * model->plan.vocabulary * sizeof *logits);

@@ -12,10 +12,11 @@
 
 enum {
     MAX_SHARED_ROWS =
-        16,              /* that hr_sequence_logits gets in a step that it shares, where they pass through our buffer */
-    MUCH_SHORTER = 4,    /* times, for a prompt to overtake */
-    LEAST_CHUNK = 32,    /* fewer tokens take about as long, since the weights are read anyway */
-    CHUNK_FOR_REPLY = 4, /* a step of many replies is slow already, and a thin chunk would multiply a prompt's wait */
+        16, /* that hr_sequence_logits gets in a step that it shares, where they pass through our buffer */
+    MAX_SCORED_ROWS = 128, /* for prompt_logprobs in one step, where each takes a row of logits in our buffer */
+    MUCH_SHORTER = 4,      /* times, for a prompt to overtake */
+    LEAST_CHUNK = 32,      /* fewer tokens take about as long, since the weights are read anyway */
+    CHUNK_FOR_REPLY = 4,   /* a step of many replies is slow already, and a thin chunk would multiply a prompt's wait */
 };
 static const double CHUNK_SECONDS = 0.25;
 
@@ -23,6 +24,7 @@ typedef struct planner {
     hr_model *model;
     bool alone;          /* one sequence is running */
     size_t room;         /* tokens that prompts can still have */
+    size_t scored;       /* those that went to prompts that want log probabilities */
     size_t leader_count; /* prompts that are in the step, which the scheduler's `members` lists for now */
 } planner;
 
@@ -57,19 +59,23 @@ static bool follows_another(const planner *p, const hr_sequence *sequence)
 /* Gives a prompt at most `most` more tokens. */
 static void plan_prompt(planner *p, hr_sequence *sequence, size_t most)
 {
+    const bool is_scoring = hr_sequence_is_scoring(sequence);
+    if (is_scoring)
+        most = hr_min(most, MAX_SCORED_ROWS - p->scored);
     if (sequence->planned == 0) {
         hr_reuse_borrow(sequence);
-        sequence->is_passed_over = follows_another(p, sequence);
+        sequence->is_passed_over = most == 0 || follows_another(p, sequence);
         if (sequence->is_passed_over)
             return;
         p->model->scheduler.members[p->leader_count++] = sequence;
     }
     const size_t start = sequence->text.computed;
     size_t count = hr_min(hr_min(waiting_tokens(sequence), sequence->planned + most), hr_sequence_begin_run(sequence));
-    if (!p->alone)
+    if (!p->alone && !is_scoring)
         count = hr_min(count, hr_max(start, sequence->first_output) - start + MAX_SHARED_ROWS);
     count = hr_max(hr_reuse_cut_run(sequence, count), sequence->planned);
     p->room -= count - sequence->planned;
+    p->scored += is_scoring ? count - sequence->planned : 0;
     sequence->planned = count;
 }
 

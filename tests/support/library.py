@@ -99,6 +99,7 @@ class Sampling(Sized):
         *fields(c_bool, "use_top_p use_seed logprobs ignore_end"),
         ("top_logprobs", c_size_t),
         ("form", c_void_p),
+        ("prompt_logprobs", c_bool),
     ]
 
 
@@ -126,6 +127,7 @@ class Piece(Structure):
         ("parts", POINTER(Part)),
         ("top", POINTER(TokenLogprob)),
         *fields(c_size_t, "top_count stop"),
+        ("is_prompt", c_bool),
     ]
 
 

@@ -23,6 +23,7 @@ class Drawn:
     parts: tuple = ()  # pairs of a kind's name and a text
     top: tuple = ()  # pairs of a token and its log probability
     stop: int = 0
+    is_prompt: bool = False
 
 
 def copy_piece(piece):
@@ -32,9 +33,8 @@ def copy_piece(piece):
         part = part[0].next
     top = tuple((entry.token, entry.logprob) for entry in piece.top[: piece.top_count])
     text = ctypes.string_at(piece.text, piece.length).decode()
-    return Drawn(
-        piece.token, piece.finish, text, piece.logprob, piece.seed, piece.cached_tokens, tuple(parts), top, piece.stop
-    )
+    start = piece.token, piece.finish, text, piece.logprob, piece.seed, piece.cached_tokens
+    return Drawn(*start, tuple(parts), top, piece.stop, piece.is_prompt)
 
 
 class Sequence(Handle):
