@@ -79,6 +79,8 @@ static hr_status load(void *user, hr_loaded *loaded, hr_error *error)
         .service = {.name = hr_cli_model_name(a, &s->model),
                     .fingerprint = hr_cli_fingerprint(a, &s->model),
                     .started = time(NULL),
+                    .model_path = s->model.path,
+                    .template_path = a->chat_template,
                     .info = s->model.info,
                     .tokenizer = hr_model_tokenizer(s->model.model),
                     .sampling = {.size = sizeof(hr_sampling)},

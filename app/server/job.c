@@ -72,15 +72,47 @@ static int status_of(hr_status status)
     }
 }
 
-void hr_fault_from_error(hr_fault *fault, const char *param, const hr_error *error)
+/* The length of a path with no slashes at its end. */
+static size_t trim_slashes(const char *path, size_t length)
+{
+    while (length > 0 && path[length - 1] == '/')
+        length--;
+    return length;
+}
+
+/* Takes the folders off each word that starts with the path, and gives their length. */
+static size_t hide_folders(char *message, const char *path, size_t length)
+{
+    size_t folders = length;
+    while (folders > 0 && path[folders - 1] != '/')
+        folders--;
+    for (char *at = message; folders > 0 && *at != '\0'; at++)
+        if ((at == message || strchr(" (\"'", at[-1]) != NULL) && strncmp(at, path, length) == 0 &&
+            strchr("/:,; )\"'", at[length]) != NULL)
+            memmove(at, at + folders, strlen(at + folders) + 1);
+    return folders;
+}
+
+static void hide_paths(char *message, const hr_service *service)
+{
+    const char *model = service->model_path, *chat = service->template_path;
+    if (chat != NULL)
+        hide_folders(message, chat, strlen(chat));
+    const size_t folders = hide_folders(message, model, trim_slashes(model, strlen(model)));
+    hide_folders(message, model, trim_slashes(model, folders)); /* a model may be named by one file of its folder */
+}
+
+void hr_fault_from_error(hr_fault *fault, const hr_service *service, const char *param, const hr_error *error)
 {
     set_fault(fault, status_of(error->status), param);
     memcpy(fault->message, error->message, strlen(error->message) + 1);
+    if (service != NULL && service->model_path != NULL) /* a request may come before the model has loaded */
+        hide_paths(fault->message, service);
 }
 
 bool hr_job_fail(hr_job *job, const char *param, const hr_error *error)
 {
-    hr_fault_from_error(&job->fault, param, error);
+    hr_fault_from_error(&job->fault, job->service, param, error);
     return false;
 }
 
@@ -145,7 +177,8 @@ static bool add_part(hr_job *job, size_t index, const hr_part *part)
     return true;
 }
 
-void hr_job_add(hr_job *job, size_t index, const hr_piece *piece)
+/* False if memory ran out. */
+static bool add_generated(hr_job *job, size_t index, const hr_piece *piece)
 {
     hr_choice *choice = &job->choices[index];
     choice->cached_count = piece->cached_tokens;
@@ -155,18 +188,28 @@ void hr_job_add(hr_job *job, size_t index, const hr_piece *piece)
         if (job->route->open != NULL)
             job->route->open(job);
     }
+    if (choice->is_empty) {
+        choice->finish = HR_FINISH_LENGTH;
+        return true;
+    }
     choice->token_count++;
     choice->reasoning_count += piece->is_reasoning;
-    for (const hr_part *part = piece->parts; part != NULL; part = part->next) {
-        if (!add_part(job, index, part)) {
-            hr_job_fail_memory(job);
-            return;
-        }
-    }
+    for (const hr_part *part = piece->parts; part != NULL; part = part->next)
+        if (!add_part(job, index, part))
+            return false;
     choice->finish = piece->finish;
     choice->stop = piece->stop;
+    return true;
+}
+
+void hr_job_add(hr_job *job, size_t index, const hr_piece *piece)
+{
+    if (!piece->is_prompt && !add_generated(job, index, piece)) {
+        hr_job_fail_memory(job);
+        return;
+    }
     if (job->route->token != NULL)
         job->route->token(job, index, piece);
-    if (choice->notes.failed)
+    if (job->choices[index].notes.failed)
         hr_job_fail_memory(job);
 }

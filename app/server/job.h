@@ -34,6 +34,7 @@ typedef struct hr_choice {
     const int32_t *prompt;
     size_t prompt_count;
     hr_sampling sampling;
+    bool is_empty; /* no token is wanted. The library gives one at least, which only ends the reply */
 
     /* The reply so far, as of the part that is being written. */
     hr_block *blocks;
@@ -48,6 +49,7 @@ typedef struct hr_choice {
 
 /* Texts to embed, or to score for a query. */
 typedef struct hr_batch {
+    const char *param; /* the field that the texts came from */
     const char *query; /* NULL unless it reranks */
     size_t query_length;
     const char **texts;
@@ -68,8 +70,9 @@ typedef struct hr_route {
     void (*open)(hr_job *job);
     /* Each part of a token, once it is in the choice's last block. `is_new` says that it started that block. */
     void (*part)(hr_job *job, size_t choice, const hr_part *part, bool is_new);
-    /* Each token, after its parts. */
+    /* Each token, after its parts. One that `is_prompt` opens no stream, and is not counted in the choice. */
     void (*token)(hr_job *job, size_t choice, const hr_piece *piece);
+    /* For a batch it runs on the engine's thread, since the text of its vectors can take seconds. */
     void (*finish)(hr_job *job);
     /* Writes the fault: as the whole body, or as the last event if the stream `is_open`. The server calls it for its
      * own refusals too, on a job that was never read. */
@@ -114,7 +117,8 @@ bool hr_job_refuse(hr_job *job, int status, const char *param, const char *forma
 /* The status follows from the library's: 400 for what the request could mend, and otherwise 500 or 503. */
 bool hr_job_fail(hr_job *job, const char *param, const hr_error *error);
 bool hr_job_fail_memory(hr_job *job);
-void hr_fault_from_error(hr_fault *fault, const char *param, const hr_error *error);
+/* The library names files by their paths, and a client sees only the last part of each. */
+void hr_fault_from_error(hr_fault *fault, const hr_service *service, const char *param, const hr_error *error);
 
 /* Parses the input and has the route read it. False if the request was refused. */
 bool hr_job_read(hr_job *job);

@@ -9,6 +9,8 @@ typedef struct hr_service {
     const char *name;        /* the model's id */
     const char *fingerprint; /* replies with the same one have the same bits */
     int64_t started;         /* Unix time */
+    /* For hr_fault_from_error to hide. The second is NULL unless the template is a file of its own. */
+    const char *model_path, *template_path;
     hr_model_info info;
     const hr_tokenizer *tokenizer;
     const hr_template *chat; /* or NULL, and then `no_chat` says why */

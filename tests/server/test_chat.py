@@ -354,3 +354,6 @@ def test_a_failure_inside_a_stream_is_its_last_event(faulty):
 def test_the_log_probabilities_of_one_request_are_bounded(faulty):
     request = {"messages": user("a"), "n": 128, "logprobs": True, "top_logprobs": 20, "max_tokens": 781}
     assert "at most 780 tokens" in refusal(faulty, CHAT, request).message
+    request = {"prompt": [1] * 700, "n": 128, "logprobs": 20, "echo": True, "max_tokens": 81}
+    assert "at most 80 tokens" in refusal(faulty, "/v1/completions", request).message
+    assert "99840 echoed tokens" in refusal(faulty, "/v1/completions", request | {"prompt": [1] * 780}).message

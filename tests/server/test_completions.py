@@ -13,6 +13,7 @@ from support.openai_replies import (
     assert_refused_by_name,
     complete,
     completion_chunks,
+    events,
     post,
     refusal,
     user,
@@ -111,6 +112,49 @@ def test_legacy_logprobs_have_the_likeliest_tokens_and_the_chosen_one(server, to
         assert count - 1 <= len(top) <= count + 1
 
 
+def test_the_request_of_lm_evaluation_harness_scores_a_continuation(server, tokenizer):
+    context = tokenizer.encode(TEXT).ids
+    fields = {"temperature": 0, "logprobs": 1, "seed": 1234, "return_token_ids": True}
+    (greedy,) = complete(server, context, **fields, max_tokens=4, ignore_eos=True)["choices"]
+    prompts = [context + greedy["token_ids"], [*context, greedy["token_ids"][0] ^ 1], context[:1]]
+    body = {"model": "any", "prompt": prompts, "max_tokens": 1, "echo": True} | fields
+    reply = post(server, COMPLETIONS, body)
+    assert reply["usage"]["completion_tokens"] == 3
+    for choice, prompt in zip(reply["choices"], prompts, strict=True):
+        found = choice["logprobs"]
+        assert {len(column) for column in found.values()} == {len(prompt) + 1} and len(choice["token_ids"]) == 1
+        assert (found["token_logprobs"][0], found["top_logprobs"][0], found["text_offset"][0]) == (None, None, 0)
+    same, other, _ = ({k: v[len(context) : -1] for k, v in c["logprobs"].items()} for c in reply["choices"])
+    assert same["token_logprobs"] == greedy["logprobs"]["token_logprobs"]
+    assert same["token_logprobs"] == [max(top.values()) for top in same["top_logprobs"]]
+    assert other["token_logprobs"][0] < max(other["top_logprobs"][0].values())
+
+    empty = post(server, COMPLETIONS, body | {"max_tokens": 0})
+    assert empty["usage"]["completion_tokens"] == empty["timings"]["predicted_per_second"] == 0
+    for choice, longer in zip(empty["choices"], reply["choices"], strict=True):
+        assert choice["logprobs"] == {key: column[:-1] for key, column in longer["logprobs"].items()}
+        assert (choice["finish_reason"], choice["token_ids"]) == ("length", [])
+    assert texts(complete(server, TEXT, echo=True, max_tokens=0)) == [TEXT]
+
+
+@pytest.mark.parametrize("most", [0, 3])
+def test_an_echo_with_log_probabilities_streams_as_it_comes_whole(server, most):
+    body = SAMPLED | {"prompt": [TEXT, "a"], "n": 2, "echo": True, "logprobs": 2, "max_tokens": most}
+    choices = [choice for chunk in events(server, COMPLETIONS, body) for choice in chunk["choices"]]
+    for whole in post(server, COMPLETIONS, body)["choices"]:
+        own = [choice for choice in choices if choice["index"] == whole["index"]]
+        assert [choice["finish_reason"] for choice in own] == [None] * (most - 1) + ["length"]
+        assert "".join(choice["text"] for choice in own) == whole["text"]
+        for key, column in whole["logprobs"].items():
+            assert [item for choice in own for item in choice["logprobs"][key]] == column
+
+
+def test_the_default_samplers_of_llama_cpp_count_as_absent(server):
+    samplers = ["penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]
+    expected = texts(complete(server, TEXT, **SAMPLED))
+    assert texts(complete(server, TEXT, **SAMPLED, samplers=samplers, min_keep=0)) == expected
+
+
 def test_a_faulty_or_unsupported_field_is_refused_by_name(server):
     for fields, name in [
         ({"prompt": None}, "prompt"),
@@ -124,7 +168,9 @@ def test_a_faulty_or_unsupported_field_is_refused_by_name(server):
         ({"prompt": ["a"] * 65, "n": 2}, "n"),
         ({"suffix": "b"}, "suffix"),
         ({"best_of": 3, "n": 2}, "best_of"),
-        ({"echo": True, "logprobs": 0}, "echo"),
+        ({"max_tokens": 0}, "max_tokens"),
+        ({"min_keep": 2}, "min_keep"),
+        ({"samplers": ["temperature"]}, "samplers"),
         ({"logprobs": 21}, "logprobs"),
     ]:
         assert_refused_by_name(server, COMPLETIONS, {"prompt": "a"} | fields, name)

@@ -73,6 +73,16 @@ def test_a_long_text_is_cut_only_when_that_is_asked_for(embedder):
         assert post(embedder, EMBEDDINGS, {"input": TOO_LONG} | fields)["usage"]["prompt_tokens"] == context
 
 
+def test_a_long_text_has_the_code_and_the_field(embedder, reranker):
+    for server, route, body, param in [
+        (embedder, EMBEDDINGS, {"input": TOO_LONG}, "input"),
+        (embedder, EMBEDDINGS, {"input": [[1], [1] * 1000]}, "input"),
+        (reranker, RERANK, {"query": "a", "documents": ["b", TOO_LONG]}, "documents"),
+    ]:
+        error = refusal(server, route, body)
+        assert (error.code, error.param) == ("context_length_exceeded", param)
+
+
 def test_a_faulty_field_of_embeddings_is_refused_by_name(embedder):
     for fields, name in [
         ({"input": None}, "input"),

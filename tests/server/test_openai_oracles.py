@@ -3,7 +3,7 @@
 import numpy as np
 import pydantic
 import pytest
-from support.openai_replies import user
+from support.openai_replies import COMPLETIONS, post, user
 from support.server import Server
 
 pytestmark = pytest.mark.oracle
@@ -23,6 +23,9 @@ def test_chat_has_the_tokens_and_log_probabilities_of_transformers(real_model):
         completions = server.openai().chat.completions
         (choice,) = completions.create(**request, logprobs=True, top_logprobs=3).choices
         parsed = completions.parse(**request, response_format=Capital).choices[0].message.parsed
+        text = "The mill stands by the river, and its wheel turns."
+        scored = {"model": "any", "prompt": text, "echo": True, "logprobs": 1, "max_tokens": 0}
+        echoed = post(server, COMPLETIONS, scored)["choices"][0]["logprobs"]
     assert "Paris" in choice.message.content and choice.finish_reason == "stop" and "Paris" in parsed.city
 
     tokenizer = AutoTokenizer.from_pretrained(folder)
@@ -37,6 +40,13 @@ def test_chat_has_the_tokens_and_log_probabilities_of_transformers(real_model):
     assert [[top.id for top in entry.top_logprobs] for entry in entries] == best.indices.tolist()
     found = [[top.logprob for top in entry.top_logprobs] for entry in entries]
     np.testing.assert_allclose(found, best.values, atol=1e-3)
+
+    ids = torch.tensor(tokenizer.encode(text))
+    with torch.no_grad():
+        rows = model(ids[None]).logits[0, :-1].log_softmax(-1)
+    assert "".join(echoed["tokens"]) == text and echoed["token_logprobs"][0] is None
+    np.testing.assert_allclose(echoed["token_logprobs"][1:], rows.gather(1, ids[1:, None])[:, 0], atol=1e-3)
+    np.testing.assert_allclose([max(top.values()) for top in echoed["top_logprobs"][1:]], rows.amax(1), atol=1e-3)
 
 
 def test_embeddings_are_the_unit_means_of_transformers(real_model):

@@ -54,11 +54,18 @@ static bool check_prompt(hr_job *job, const hr_api_prompt *prompt, const char *n
 }
 
 /* A reply that is not streamed keeps its log probabilities until it ends, and so does one whose client is slow. */
-static bool bound_logprobs(hr_job *job, size_t choices, hr_sampling *sampling)
+static bool bound_logprobs(hr_job *job, size_t choices, size_t prompt_tokens, hr_sampling *sampling)
 {
     if (!sampling->logprobs)
         return true;
-    const size_t most = HR_API_MAX_LOGPROBS / (choices * (sampling->top_logprobs + 1));
+    const size_t tokens = HR_API_MAX_LOGPROBS / (sampling->top_logprobs + 1);
+    const size_t echoed = sampling->prompt_logprobs ? prompt_tokens : 0;
+    if (echoed + choices > tokens)
+        return hr_job_refuse(job, 400, "logprobs",
+                             "a request may ask for %d log probabilities, and this one asks for %zu for each of %zu "
+                             "echoed tokens; lower logprobs, or send fewer prompts at a time",
+                             HR_API_MAX_LOGPROBS, sampling->top_logprobs + 1, echoed);
+    const size_t most = (tokens - echoed) / choices;
     if (sampling->max_tokens > most)
         return hr_job_refuse(job, 400, "logprobs",
                              "a request may ask for %d log probabilities, and this one asks for %zu for each of %zu "
@@ -76,12 +83,15 @@ bool hr_api_choices(hr_job *job, const hr_api_prompt *prompts, size_t count, con
     if (total == 0 || total > HR_API_MAX_CHOICES)
         return hr_job_refuse(job, 400, "n", "%zu prompts with n = %zu make %zu replies; ask for 1 to %d in one request",
                              count, n, total, HR_API_MAX_CHOICES);
-    for (size_t i = 0; i < count; i++)
+    size_t prompt_tokens = 0;
+    for (size_t i = 0; i < count; i++) {
         if (!check_prompt(job, &prompts[i], name))
             return false;
+        prompt_tokens += prompts[i].count * n;
+    }
     hr_sampling own = *sampling;
     own.form = job->form;
-    if (!bound_logprobs(job, total, &own))
+    if (!bound_logprobs(job, total, prompt_tokens, &own))
         return false;
     job->choices = hr_arena_alloc(&job->arena, total, sizeof *job->choices);
     if (job->choices == NULL)

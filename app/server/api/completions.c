@@ -13,12 +13,12 @@ enum { MAX_ECHO_BYTES = 64 << 20 };
 
 typedef struct completion {
     hr_envelope envelope;
-    bool echoes;
     struct {
         const char *text;
         size_t length;
     } echo[HR_API_MAX_CHOICES];         /* of each prompt */
     size_t offsets[HR_API_MAX_CHOICES]; /* the characters of each choice's tokens so far */
+    bool has_begun[HR_API_MAX_CHOICES]; /* the choice has had a piece */
 } completion;
 
 /* Reading */
@@ -37,6 +37,8 @@ static bool decode_echo(hr_job *job, completion *state, size_t index, const hr_a
 
 static bool read_echoes(hr_job *job, completion *state, const hr_api_texts *texts)
 {
+    for (size_t i = 0; i < job->choice_count; i++)
+        job->choices[i].is_empty = state->envelope.is_empty;
     size_t total = 0;
     for (size_t i = 0; i < texts->count; i++) {
         const hr_choice *choice = &job->choices[i * state->envelope.n];
@@ -73,15 +75,13 @@ static bool read_prompts(hr_job *job, const hr_api_texts *texts, hr_api_prompt *
 static bool read_options(hr_job *job, completion *state, hr_sampling *sampling)
 {
     static const hr_unsupported suffix = {"suffix", "\"\"", "write the model's own tokens for filling in the prompt"};
-    static const hr_unsupported echo = {"echo", "false",
-                                        "with logprobs it would need those of the prompt; leave one of them out"};
     const hr_json *body = job->body, *logprobs = hr_json_get(body, "logprobs");
     /* Some clients send the flag of chat in place of a count. */
     sampling->logprobs = hr_json_bool(logprobs, logprobs != NULL);
+    sampling->prompt_logprobs = sampling->logprobs && state->envelope.echoes;
     return (hr_json_is(logprobs, HR_JSON_BOOL) ||
             hr_field_count(job, body, "logprobs", 0, HR_API_MAX_TOP_LOGPROBS, &sampling->top_logprobs)) &&
-           hr_field_bool(job, body, "echo", &state->echoes) && hr_fields_unsupported(job, body, &suffix, 1) &&
-           (!sampling->logprobs || hr_fields_unsupported(job, body, &echo, 1));
+           hr_fields_unsupported(job, body, &suffix, 1);
 }
 
 static bool read_completion(hr_job *job)
@@ -93,20 +93,33 @@ static bool read_completion(hr_job *job)
     hr_sampling sampling;
     hr_api_texts texts;
     hr_api_prompt prompts[HR_API_MAX_CHOICES];
-    return hr_envelope_read(job, &state->envelope, &sampling) && read_options(job, state, &sampling) &&
+    return hr_field_bool(job, job->body, "echo", &state->envelope.echoes) &&
+           hr_envelope_read(job, &state->envelope, &sampling) && read_options(job, state, &sampling) &&
            hr_api_texts_read(job, "prompt", HR_API_MAX_CHOICES, &texts) && read_prompts(job, &texts, prompts) &&
            hr_api_plain_form(job) &&
            hr_api_choices(job, prompts, texts.count, "prompt", &sampling, state->envelope.n) &&
-           (!state->echoes || read_echoes(job, state, &texts));
+           (!state->envelope.echoes || read_echoes(job, state, &texts));
 }
 
 /* Writing */
+
+/* It follows nothing, so it has no log probability, and no piece. */
+static void note_first_token(hr_job *job, size_t index)
+{
+    completion *state = job->state;
+    hr_choice *choice = &job->choices[index];
+    hr_bytes_append_byte(&choice->notes, '\t');
+    state->offsets[index] = hr_api_write_piece(job, &choice->notes, &(hr_piece){.token = choice->prompt[0]});
+    hr_bytes_append_text(&choice->notes, "\tnull\tnull\t0\n");
+}
 
 static void note_token(hr_job *job, size_t index, const hr_piece *piece)
 {
     completion *state = job->state;
     hr_bytes *notes = &job->choices[index].notes;
-    hr_bytes_printf(notes, "%d\t", (int)piece->token);
+    if (!piece->is_prompt)
+        hr_bytes_printf(notes, "%d", (int)piece->token);
+    hr_bytes_append_byte(notes, '\t');
     if (job->choices[index].sampling.logprobs) {
         const size_t offset = state->offsets[index];
         state->offsets[index] += hr_api_write_piece(job, notes, piece);
@@ -137,8 +150,8 @@ static void put_choice(hr_job *job, size_t index)
     const completion *state = job->state;
     hr_choice *choice = &job->choices[index];
     hr_bytes *out = &job->out, text = {0};
-    const bool is_first = !job->is_stream || choice->token_count == 1;
-    if (is_first && state->echoes)
+    const bool is_first = !job->is_stream || choice->token_count <= 1;
+    if (is_first && state->envelope.echoes)
         hr_bytes_append(&text, state->echo[index / state->envelope.n].text,
                         state->echo[index / state->envelope.n].length);
     for (size_t i = 0; i < choice->block_count; i++) {
@@ -162,10 +175,14 @@ static void put_choice(hr_job *job, size_t index)
 
 static void take_token(hr_job *job, size_t index, const hr_piece *piece)
 {
-    const completion *state = job->state;
-    if (job->choices[index].sampling.logprobs || state->envelope.has_token_ids)
+    completion *state = job->state;
+    const hr_choice *choice = &job->choices[index];
+    if (choice->sampling.prompt_logprobs && !state->has_begun[index])
+        note_first_token(job, index);
+    state->has_begun[index] = true;
+    if (piece->is_prompt || (!choice->is_empty && (choice->sampling.logprobs || state->envelope.has_token_ids)))
         note_token(job, index, piece);
-    if (!job->is_stream)
+    if (!job->is_stream || piece->is_prompt) /* the first chunk has the whole prompt */
         return;
     hr_envelope_open(job, NULL);
     put_choice(job, index);

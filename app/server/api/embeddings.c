@@ -97,6 +97,7 @@ static bool read_embeddings(hr_job *job)
         !hr_field_word(job, job->body, "encoding_format", "float|base64", &encoding) ||
         !hr_api_texts_read(job, "input", MAX_TEXTS, &input))
         return false;
+    job->batch.param = "input";
     options.is_base64 = strcmp(encoding, "base64") == 0;
     return open_batch(job, input.count, &options) && read_input(job, &input);
 }
@@ -191,6 +192,7 @@ static bool read_rerank(hr_job *job)
         return false;
     if (documents->count == 0 || documents->count > MAX_TEXTS)
         return hr_field_refuse(job, documents, "documents", hr_field_path("an array of 1 to %d", MAX_TEXTS).text);
+    batch->param = "documents";
     if (!open_batch(job, documents->count, &options))
         return false;
     for (size_t i = 0; i < batch->count; i++)

@@ -22,6 +22,23 @@ static bool read_stream(hr_job *job, hr_envelope *envelope)
     return true;
 }
 
+/* The last that is given counts. 0 makes sense only where the prompt is echoed. */
+static bool read_length(hr_job *job, hr_envelope *envelope, hr_sampling *sampling)
+{
+    static const char *const names[] = {"n_predict", "max_tokens", "max_completion_tokens"};
+    for (size_t i = 0; i < HR_COUNT(names); i++) {
+        const hr_json *value = hr_json_get(job->body, names[i]);
+        if (value == NULL)
+            continue;
+        envelope->is_empty = envelope->echoes && hr_json_number(value, 1) == 0;
+        if (envelope->is_empty)
+            sampling->max_tokens = 1;
+        else if (!hr_api_max_tokens(job, names[i], sampling))
+            return false;
+    }
+    return true;
+}
+
 bool hr_envelope_read(hr_job *job, hr_envelope *envelope, hr_sampling *sampling)
 {
     static const hr_unsupported unsupported[] = {
@@ -32,9 +49,7 @@ bool hr_envelope_read(hr_job *job, hr_envelope *envelope, hr_sampling *sampling)
     envelope->n = 1;
     if (!hr_api_need_task(job, "generate") || !hr_fields_unsupported(job, body, unsupported, HR_COUNT(unsupported)) ||
         !read_stream(job, envelope) || !hr_api_sampling(job, sampling) || !hr_api_stops(job, "stop", sampling) ||
-        !hr_api_max_tokens(job, "n_predict", sampling) || !hr_api_max_tokens(job, "max_tokens", sampling) ||
-        !hr_api_max_tokens(job, "max_completion_tokens", sampling) ||
-        !hr_field_count(job, body, "n", 1, HR_API_MAX_CHOICES, &envelope->n) ||
+        !read_length(job, envelope, sampling) || !hr_field_count(job, body, "n", 1, HR_API_MAX_CHOICES, &envelope->n) ||
         !hr_field_bool(job, body, "return_token_ids", &envelope->has_token_ids))
         return false;
     size_t best_of = envelope->n;
@@ -91,7 +106,8 @@ static void put_timings(hr_job *job, const totals *sum)
     hr_json_put_raw(&job->out, "timings", "{");
     hr_json_put_count(&job->out, "cache_n", sum->cached);
     put_speed(&job->out, "prompt", computed, computed, job->first_token - job->admitted);
-    put_speed(&job->out, "predicted", sum->generated, sum->generated - 1, job->last_token - job->first_token);
+    put_speed(&job->out, "predicted", sum->generated, hr_max(sum->generated, 1) - 1,
+              job->last_token - job->first_token);
     hr_bytes_append_byte(&job->out, '}');
 }
 
@@ -167,7 +183,7 @@ void hr_envelope_put_column(hr_bytes *out, const char *key, const hr_bytes *note
     hr_json_put_raw(out, key, "[");
     for (size_t at = 0, here = 0; at < notes->length && !notes->failed;) {
         const size_t length = strcspn(notes->data + at, "\t\n");
-        if (here == column) {
+        if (here == column && length > 0) {
             hr_json_put_item(out);
             hr_bytes_append(out, notes->data + at, length);
         }

@@ -12,6 +12,8 @@ typedef struct hr_envelope {
     bool has_usage;            /* a stream ends in a chunk of usage */
     bool has_running_usage;    /* and every other chunk has the usage so far */
     bool has_token_ids;
+    bool echoes;   /* set by the route before it reads the rest: a reply starts with its prompt */
+    bool is_empty; /* and ends there */
 } hr_envelope;
 
 /* Reads the common fields, and makes `envelope`, which is in the job's arena, its state. */
@@ -28,7 +30,7 @@ void hr_envelope_end_stream(hr_job *job);
 const char *hr_envelope_finish_reason(const hr_choice *choice);
 
 /* Both routes keep in a choice's notes a line for each token, of JSON values with tabs between them. The first is the
- * token's id. This writes one column as an array. */
+ * token's id, or nothing for a token of the prompt. This writes one column as an array. */
 void hr_envelope_put_column(hr_bytes *out, const char *key, const hr_bytes *notes, size_t column);
 
 #endif

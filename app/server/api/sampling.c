@@ -15,6 +15,9 @@ enum { MAX_STOPS = 64, MAX_STOP_BYTES = 1024 };
 
 static const char use_filters[] = "leave it out, and use top_k, top_p or min_p";
 static const char no_beams[] = "there is no beam search; leave it out";
+/* Its default, which says no more than a request without the field does. */
+static const char llama_cpp_samplers[] =
+    "[\"penalties\", \"dry\", \"top_n_sigma\", \"top_k\", \"typ_p\", \"top_p\", \"min_p\", \"xtc\", \"temperature\"]";
 
 static const hr_unsupported absent_samplers[] = {
     {"mirostat", "0", use_filters},
@@ -23,6 +26,8 @@ static const hr_unsupported absent_samplers[] = {
     {"top_a", "0", use_filters},
     {"top_n_sigma", "-1|0", use_filters},
     {"xtc_probability", "0", use_filters},
+    {"min_keep", "0|1", "a filter keeps the best token at least; leave it out"},
+    {"samplers", llama_cpp_samplers, "the order is fixed: penalties, temperature, top_k, top_p, min_p; leave it out"},
     {"dynatemp_range", "0", "leave it out, and use temperature"},
     {"dry_multiplier", "0", "leave it out, and use repeat_penalty"},
     {"use_beam_search", "false", no_beams},
@@ -33,7 +38,7 @@ static const hr_unsupported absent_samplers[] = {
     {"allowed_token_ids", "[]", "use logit_bias"},
     {"bad_words", "[]", "use logit_bias"},
     {"truncate_prompt_tokens", NULL, "a prompt is never cut; shorten it"},
-    {"prompt_logprobs", NULL, "only generated tokens have log probabilities"},
+    {"prompt_logprobs", NULL, "use echo and logprobs in /v1/completions"},
     {"n_probs", "0", "use logprobs"},
     {"lora", "[]", "adapters are chosen when the server starts"},
 };

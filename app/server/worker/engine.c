@@ -83,8 +83,10 @@ static void end_job(hr_engine *engine, hr_ticket *ticket, const hr_error *error)
     }
     if (engine->admitting == ticket)
         engine->admitting = NULL;
+    const hr_job *job = ticket->job;
     if (error != NULL)
-        hr_fault_from_error(&ticket->fault, NULL, error);
+        hr_fault_from_error(&ticket->fault, job->service, error->status == HR_ERROR_LIMIT ? job->batch.param : NULL,
+                            error);
     publish_counts(engine);
     hr_ticket_hand_on(engine->worker, ticket, HR_STAGE_DONE);
     engine->has_news = true;
@@ -144,10 +146,15 @@ static bool run_joined(hr_engine *engine, hr_joined *joined)
     if (status != HR_OK && joined->count > 1)
         return false;
     for (size_t i = 0; i < joined->count; i++) {
-        const hr_batch *batch = &joined->tickets[i]->job->batch;
+        hr_ticket *ticket = joined->tickets[i];
+        const hr_batch *batch = &ticket->job->batch;
         for (size_t text = 0; status == HR_OK && text < batch->count; text++)
             engine->counts.prompt_tokens += batch->options.token_counts[text];
-        end_job(engine, joined->tickets[i], status == HR_OK ? NULL : &error);
+        if (status == HR_OK && !ticket->is_released)
+            ticket->job->route->finish(ticket->job);
+        if (status == HR_ERROR_LIMIT) /* the library limits nothing of a batch but the length of a text */
+            ticket->fault.code = "context_length_exceeded";
+        end_job(engine, ticket, status == HR_OK ? NULL : &error);
     }
     return true;
 }
@@ -192,11 +199,11 @@ static hr_status post(hr_engine *engine, slot *reply, const hr_piece *piece, hr_
     hr_delta *delta = hr_delta_create(reply->choice, piece);
     if (delta == NULL)
         return hr_fail_memory(error);
-    if (reply->length++ == reply->prompt_length) {
+    if (!piece->is_prompt && reply->length++ == reply->prompt_length) {
         engine->counts.prompt_tokens += reply->prompt_length;
         engine->counts.cached_tokens += piece->cached_tokens;
     }
-    engine->counts.generated_tokens++;
+    engine->counts.generated_tokens += !piece->is_prompt;
     pthread_mutex_lock(&engine->worker->lock);
     hr_deltas_join(&reply->ticket->posted, &(hr_deltas){delta, delta});
     hr_ticket_announce(engine->worker, reply->ticket);

@@ -181,7 +181,7 @@ static bool write_deltas(hr_job *job, hr_deltas *deltas, size_t room)
         if (job->is_stream && job->out.length >= room)
             return false;
         hr_delta *delta = hr_deltas_take(deltas);
-        if (job->first_token == 0)
+        if (job->first_token == 0 && !delta->piece.is_prompt)
             job->first_token = delta->seconds;
         job->last_token = delta->seconds;
         hr_job_add(job, delta->choice, &delta->piece);
@@ -192,7 +192,7 @@ static bool write_deltas(hr_job *job, hr_deltas *deltas, size_t room)
 
 static void write_end(hr_job *job)
 {
-    if (job->fault.status == 0 && has_work(job))
+    if (job->fault.status == 0 && job->choice_count > 0)
         job->route->finish(job);
     if (job->out.failed)
         hr_job_fail_memory(job);
@@ -213,6 +213,8 @@ bool hr_worker_write(hr_worker *worker, hr_job *job, size_t room)
     pthread_mutex_unlock(&worker->lock);
     if (ticket->is_written)
         return true;
+    if (stage == HR_STAGE_WORKING && job->batch.count > 0) /* the engine writes its reply */
+        return false;
     if (stage < HR_STAGE_WORKING || !write_deltas(job, &ticket->taken, room))
         return false;
     if (job->fault.status == 0 && !job->out.failed) {
