@@ -153,8 +153,9 @@ typedef struct hr_sampling {
     bool ignore_end;     /* go on past end-of-turn tokens */
     size_t top_logprobs; /* with `logprobs`: how many of the likeliest tokens each piece lists, up to 256 */
     hr_reply_form *form; /* or NULL */
-    /* With `logprobs`: the reply starts with a piece for each prompt token but the first. No prefix is reused. */
-    bool prompt_logprobs;
+    /* With `logprobs`: the reply starts with a piece for each of so many tokens at the end of the prompt, which are
+     * computed, not reused. The first token never has one, so SIZE_MAX gives all the others. */
+    size_t prompt_logprobs;
 } hr_sampling;
 HR_API hr_status hr_model_sampling(const hr_model *model, hr_sampling *sampling, hr_error *error);
 

@@ -123,6 +123,6 @@ void hr_fault_from_error(hr_fault *fault, const hr_service *service, const char 
 /* Parses the input and has the route read it. False if the request was refused. */
 bool hr_job_read(hr_job *job);
 /* Takes a token into its choice, and has the route write it. */
-void hr_job_add(hr_job *job, size_t choice, const hr_piece *piece);
+void hr_job_add(hr_job *job, size_t index, const hr_piece *piece);
 
 #endif

@@ -71,7 +71,7 @@ hr_status hr_sampling_check(const hr_sampling *sampling, size_t vocabulary, hr_e
     if (sampling->top_logprobs > HR_MAX_TOP_LOGPROBS)
         return hr_fail(error, HR_ERROR_ARGUMENT, "top_logprobs is %zu; give at most %d", sampling->top_logprobs,
                        HR_MAX_TOP_LOGPROBS);
-    if (sampling->prompt_logprobs && !sampling->logprobs)
+    if (sampling->prompt_logprobs > 0 && !sampling->logprobs)
         return hr_fail(error, HR_ERROR_ARGUMENT, "prompt_logprobs is set, but logprobs is off; set both");
     if (sampling->top_logprobs > 0 && !sampling->logprobs)
         return hr_fail(error, HR_ERROR_ARGUMENT, "top_logprobs is %zu, but logprobs is off; set both",

@@ -122,7 +122,7 @@ hr_status hr_sequence_start(hr_sequence *sequence, const int32_t *tokens, size_t
     HR_TRY(hr_sampling_check(&own, model->plan.vocabulary, error));
     HR_TRY(check_prompt(model, tokens, count, error));
     HR_TRY(hr_reply_begin(&sequence->reply, &own, model->tokenizer, tokens, count, error));
-    return begin(sequence, tokens, count, own.prompt_logprobs ? count : 1, error);
+    return begin(sequence, tokens, count, hr_min(own.prompt_logprobs, count - 1) + 1, error);
 }
 
 /* The results of a step */

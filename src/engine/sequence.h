@@ -38,7 +38,7 @@ static inline bool hr_sequence_has_replied(const hr_sequence *sequence)
 /* Whether tokens of its prompt still wait for their log probabilities. */
 static inline bool hr_sequence_is_scoring(const hr_sequence *sequence)
 {
-    return sequence->reply.sampling.prompt_logprobs && sequence->first_output + 1 < sequence->prompt_length;
+    return sequence->reply.sampling.prompt_logprobs > 0 && sequence->first_output + 1 < sequence->prompt_length;
 }
 
 /* Before each run: takes a snapshot if one is due, and gives the most tokens that the run may have before the next. */

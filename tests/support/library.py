@@ -99,7 +99,7 @@ class Sampling(Sized):
         *fields(c_bool, "use_top_p use_seed logprobs ignore_end"),
         ("top_logprobs", c_size_t),
         ("form", c_void_p),
-        ("prompt_logprobs", c_bool),
+        ("prompt_logprobs", c_size_t),
     ]
 
 

@@ -59,7 +59,7 @@ static bool bound_logprobs(hr_job *job, size_t choices, size_t prompt_tokens, hr
     if (!sampling->logprobs)
         return true;
     const size_t tokens = HR_API_MAX_LOGPROBS / (sampling->top_logprobs + 1);
-    const size_t echoed = sampling->prompt_logprobs ? prompt_tokens : 0;
+    const size_t echoed = sampling->prompt_logprobs > 0 ? prompt_tokens : 0;
     if (echoed + choices > tokens)
         return hr_job_refuse(job, 400, "logprobs",
                              "a request may ask for %d log probabilities, and this one asks for %zu for each of %zu "

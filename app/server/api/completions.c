@@ -78,7 +78,7 @@ static bool read_options(hr_job *job, completion *state, hr_sampling *sampling)
     const hr_json *body = job->body, *logprobs = hr_json_get(body, "logprobs");
     /* Some clients send the flag of chat in place of a count. */
     sampling->logprobs = hr_json_bool(logprobs, logprobs != NULL);
-    sampling->prompt_logprobs = sampling->logprobs && state->envelope.echoes;
+    sampling->prompt_logprobs = sampling->logprobs && state->envelope.echoes ? SIZE_MAX : 0;
     return (hr_json_is(logprobs, HR_JSON_BOOL) ||
             hr_field_count(job, body, "logprobs", 0, HR_API_MAX_TOP_LOGPROBS, &sampling->top_logprobs)) &&
            hr_fields_unsupported(job, body, &suffix, 1);
@@ -177,7 +177,7 @@ static void take_token(hr_job *job, size_t index, const hr_piece *piece)
 {
     completion *state = job->state;
     const hr_choice *choice = &job->choices[index];
-    if (choice->sampling.prompt_logprobs && !state->has_begun[index])
+    if (choice->sampling.prompt_logprobs > 0 && !state->has_begun[index])
         note_first_token(job, index);
     state->has_begun[index] = true;
     if (piece->is_prompt || (!choice->is_empty && (choice->sampling.logprobs || state->envelope.has_token_ids)))

@@ -11,6 +11,6 @@ hr_engine *hr_engine_create(hr_worker *worker);
 /* Closes its sequences. The thread has ended, or never began. It accepts NULL. */
 void hr_engine_destroy(hr_engine *engine);
 /* The thread's function. It returns once the worker is stopping. */
-void *hr_engine_run(void *engine);
+void *hr_engine_run(void *user);
 
 #endif
