@@ -96,7 +96,7 @@ static bool shorten_waiting(hr_model *model, size_t pages)
         if (sequence->is_admitted || sequence->text.computed == 0)
             continue;
         hr_kv_shorten(&model->kv, &sequence->text, pages);
-        if (!hr_sequence_has_replied(sequence) && sequence->cached_end > sequence->text.computed) {
+        if (!sequence->has_replied && sequence->cached_end > sequence->text.computed) {
             sequence->cached_tokens -= hr_min(sequence->cached_tokens, sequence->cached_end - sequence->text.computed);
             sequence->cached_end = sequence->text.computed;
         }

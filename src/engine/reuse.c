@@ -46,7 +46,7 @@ void hr_reuse_borrow(hr_sequence *sequence)
         return;
     if (!donor->running)
         hr_scheduler_rest(&model->scheduler, donor);
-    if (!hr_sequence_has_replied(sequence)) {
+    if (!sequence->has_replied) {
         sequence->cached_tokens += most - own;
         sequence->cached_end = most;
     }

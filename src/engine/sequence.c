@@ -102,6 +102,7 @@ static hr_status begin(hr_sequence *sequence, const int32_t *tokens, size_t coun
     sequence->prompt_length = count;
     sequence->first_output = count - rows;
     sequence->cached_tokens = sequence->cached_end = sequence->text.computed;
+    sequence->has_replied = false;
     hr_reuse_borrow(sequence);
     if (model->kv.has_state || model->kv.has_windows)
         find_marks(sequence, own_fork);
@@ -187,7 +188,8 @@ static hr_status add_token(hr_sequence *sequence, int32_t best, const float *log
 /* `first_output` moves past the row, so a text that is computed again after a pause gives no piece twice. */
 static hr_status score_token(hr_sequence *sequence, int32_t best, const float *logits, hr_error *error)
 {
-    hr_piece piece = {.token = sequence->text.tokens[++sequence->first_output], .is_prompt = true};
+    const int32_t token = sequence->text.tokens[++sequence->first_output];
+    hr_piece piece = {.token = token, .cached_tokens = sequence->cached_tokens, .is_prompt = true};
     hr_logprobs_fill(&sequence->model->sampler.logprobs, logits, best, sequence->reply.sampling.top_logprobs, &piece);
     return hr_reply_add_prompt(&sequence->reply, &piece, error);
 }
@@ -195,6 +197,7 @@ static hr_status score_token(hr_sequence *sequence, int32_t best, const float *l
 static hr_status add_pieces(hr_sequence *sequence, size_t rows, const int32_t *best, const float *logits,
                             hr_error *error)
 {
+    sequence->has_replied = true;
     for (; rows > 0 && hr_sequence_is_scoring(sequence); rows--, logits += sequence->model->plan.vocabulary)
         HR_TRY(score_token(sequence, *best++, logits, error));
     return rows > 0 ? add_token(sequence, *best, logits, error) : HR_OK;

@@ -22,6 +22,7 @@ struct hr_sequence {
 
     size_t prompt_length;
     size_t cached_tokens, cached_end; /* prompt tokens that were reused, and the position after the last */
+    bool has_replied;                 /* a piece has reported `cached_tokens`, which stays as it is from then on */
     hr_marks marks;                   /* of the prompt, if the model has windows or state */
     size_t first_output;              /* tokens from this position on need the head */
     /* Their results go to one of these: the buffer of hr_sequence_logits, or else the reply. */
@@ -29,11 +30,6 @@ struct hr_sequence {
     hr_reply reply;
     hr_error failure; /* why it stopped, unless the status is HR_OK */
 };
-
-static inline bool hr_sequence_has_replied(const hr_sequence *sequence)
-{
-    return sequence->text.length > sequence->prompt_length;
-}
 
 /* Whether tokens of its prompt still wait for their log probabilities. */
 static inline bool hr_sequence_is_scoring(const hr_sequence *sequence)
