@@ -85,13 +85,6 @@ typedef struct step_draft {
     bool needs_logits, needs_draws;
 } step_draft;
 
-/* How many of a run's tokens need the head. They are its last. */
-static size_t output_rows(const hr_sequence *sequence, const hr_run *run)
-{
-    const size_t end = run->position + run->count;
-    return end - hr_min(end, hr_max(run->position, sequence->first_output));
-}
-
 /* A sequence that cannot get its pages fails alone. */
 static void prepare_runs(hr_scheduler *scheduler)
 {
@@ -115,7 +108,7 @@ static void add_run(step_draft *draft, hr_sequence *sequence)
     scheduler->members[step->run_count++] = sequence;
     memcpy(&scheduler->tokens[step->token_count], &sequence->text.tokens[run->position], run->count * sizeof(int32_t));
     step->token_count += run->count;
-    const size_t rows = output_rows(sequence, run);
+    const size_t rows = hr_sequence_rows(sequence, run->count);
     for (size_t token = step->token_count - rows; token < step->token_count; token++)
         scheduler->outputs[step->output_count++] = (int32_t)token;
     step->continues = (step->run_count == 1 || step->continues) && hr_sequence_goes_on(sequence);
@@ -174,7 +167,7 @@ static hr_status describe_draws(step_draft *draft, hr_error *error)
     hr_draw *draw = scheduler->draws;
     for (size_t i = 0; i < step->run_count; i++) {
         const hr_sequence *sequence = scheduler->members[i];
-        if (output_rows(sequence, &step->runs[i]) == 0)
+        if (hr_sequence_rows(sequence, step->runs[i].count) == 0)
             continue;
         const hr_history history = hr_sequence_history(sequence);
         *draw = hr_sampler_describe(sampler, &sequence->reply.sampling, &history,
@@ -204,7 +197,7 @@ static void deliver(hr_model *model, const hr_step *step)
     size_t row = 0;
     for (size_t i = 0; i < step->run_count; i++) {
         hr_sequence *sequence = model->scheduler.members[i];
-        const size_t rows = output_rows(sequence, &step->runs[i]);
+        const size_t rows = hr_sequence_rows(sequence, step->runs[i].count);
         const float *logits = step->logits != NULL ? step->logits + row * model->plan.vocabulary : NULL;
         hr_sequence_advance(sequence, step->runs[i].count, step->best + row, logits);
         row += rows;

@@ -128,6 +128,12 @@ hr_status hr_sequence_start(hr_sequence *sequence, const int32_t *tokens, size_t
 
 /* The results of a step */
 
+size_t hr_sequence_rows(const hr_sequence *sequence, size_t count)
+{
+    const size_t end = sequence->text.computed + count;
+    return hr_min(count, end - hr_min(end, sequence->first_output));
+}
+
 bool hr_sequence_needs_logits(const hr_sequence *sequence)
 {
     return sequence->logits != NULL || sequence->reply.sampling.logprobs || hr_reply_is_bound(&sequence->reply);

@@ -39,6 +39,8 @@ static inline bool hr_sequence_is_scoring(const hr_sequence *sequence)
 
 /* Before each run: takes a snapshot if one is due, and gives the most tokens that the run may have before the next. */
 size_t hr_sequence_begin_run(hr_sequence *sequence);
+/* How many of its next `count` tokens need the head. They are the last. */
+size_t hr_sequence_rows(const hr_sequence *sequence, size_t count);
 /* Whether its outputs need their logits on the host, whatever the back end. */
 bool hr_sequence_needs_logits(const hr_sequence *sequence);
 hr_history hr_sequence_history(const hr_sequence *sequence);

@@ -11,12 +11,13 @@
 #include "engine/reuse.h"
 
 enum {
-    MAX_SHARED_ROWS =
-        16, /* that hr_sequence_logits gets in a step that it shares, where they pass through our buffer */
-    MAX_SCORED_ROWS = 128, /* for prompt_logprobs in one step, where each takes a row of logits in our buffer */
-    MUCH_SHORTER = 4,      /* times, for a prompt to overtake */
-    LEAST_CHUNK = 32,      /* fewer tokens take about as long, since the weights are read anyway */
-    CHUNK_FOR_REPLY = 4,   /* a step of many replies is slow already, and a thin chunk would multiply a prompt's wait */
+    /* Rows of logits pass through our own buffer, so a step has only so many. */
+    MAX_SHARED_ROWS = 16,  /* for each hr_sequence_logits, unless it is alone and they go straight to its caller */
+    MAX_SCORED_ROWS = 128, /* for all prompt_logprobs together */
+
+    MUCH_SHORTER = 4,    /* times, for a prompt to overtake */
+    LEAST_CHUNK = 32,    /* fewer tokens take about as long, since the weights are read anyway */
+    CHUNK_FOR_REPLY = 4, /* a step of many replies is slow already, and a thin chunk would multiply a prompt's wait */
 };
 static const double CHUNK_SECONDS = 0.25;
 
@@ -24,7 +25,7 @@ typedef struct planner {
     hr_model *model;
     bool alone;          /* one sequence is running */
     size_t room;         /* tokens that prompts can still have */
-    size_t scored;       /* those that went to prompts that want log probabilities */
+    size_t scored;       /* rows that went to prompts that want log probabilities */
     size_t leader_count; /* prompts that are in the step, which the scheduler's `members` lists for now */
 } planner;
 
@@ -56,26 +57,30 @@ static bool follows_another(const planner *p, const hr_sequence *sequence)
     return false;
 }
 
+/* The longest run whose logits have a place. */
+static size_t longest_run(const planner *p, const hr_sequence *sequence)
+{
+    const size_t headless = hr_max(sequence->text.computed, sequence->first_output) - sequence->text.computed;
+    if (hr_sequence_is_scoring(sequence))
+        return hr_max(headless, sequence->planned) + MAX_SCORED_ROWS - p->scored;
+    return p->alone ? SIZE_MAX : headless + MAX_SHARED_ROWS;
+}
+
 /* Gives a prompt at most `most` more tokens. */
 static void plan_prompt(planner *p, hr_sequence *sequence, size_t most)
 {
-    const bool is_scoring = hr_sequence_is_scoring(sequence);
-    if (is_scoring)
-        most = hr_min(most, MAX_SCORED_ROWS - p->scored);
     if (sequence->planned == 0) {
         hr_reuse_borrow(sequence);
-        sequence->is_passed_over = most == 0 || follows_another(p, sequence);
+        sequence->is_passed_over = longest_run(p, sequence) == 0 || follows_another(p, sequence);
         if (sequence->is_passed_over)
             return;
         p->model->scheduler.members[p->leader_count++] = sequence;
     }
-    const size_t start = sequence->text.computed;
-    size_t count = hr_min(hr_min(waiting_tokens(sequence), sequence->planned + most), hr_sequence_begin_run(sequence));
-    if (!p->alone && !is_scoring)
-        count = hr_min(count, hr_max(start, sequence->first_output) - start + MAX_SHARED_ROWS);
-    count = hr_max(hr_reuse_cut_run(sequence, count), sequence->planned);
+    size_t count = hr_min(hr_min(waiting_tokens(sequence), sequence->planned + most), longest_run(p, sequence));
+    count = hr_max(hr_reuse_cut_run(sequence, hr_min(count, hr_sequence_begin_run(sequence))), sequence->planned);
     p->room -= count - sequence->planned;
-    p->scored += is_scoring ? count - sequence->planned : 0;
+    if (hr_sequence_is_scoring(sequence))
+        p->scored += hr_sequence_rows(sequence, count) - hr_sequence_rows(sequence, sequence->planned);
     sequence->planned = count;
 }
 
