@@ -111,9 +111,18 @@ static void add_run(step_draft *draft, hr_sequence *sequence)
     const size_t rows = hr_sequence_rows(sequence, run->count);
     for (size_t token = step->token_count - rows; token < step->token_count; token++)
         scheduler->outputs[step->output_count++] = (int32_t)token;
-    step->continues = (step->run_count == 1 || step->continues) && hr_sequence_goes_on(sequence);
     draft->needs_logits |= rows > 0 && hr_sequence_needs_logits(sequence);
     draft->needs_draws |= rows > 0 && !hr_sampling_is_plain(&sequence->reply.sampling);
+}
+
+/* One that is left out gets its turn next, and a device that had run ahead would do that step twice. */
+static bool next_step_is_alike(const hr_scheduler *scheduler)
+{
+    const hr_sequence *sequence = NULL;
+    TAILQ_FOREACH (sequence, &scheduler->running, link)
+        if (sequence->is_admitted && (sequence->planned == 0 || !hr_sequence_goes_on(sequence)))
+            return false;
+    return true;
 }
 
 static void fill(step_draft *draft)
@@ -129,6 +138,7 @@ static void fill(step_draft *draft)
     TAILQ_FOREACH (sequence, &scheduler->running, link)
         if (sequence->planned > 1)
             add_run(draft, sequence);
+    draft->step.continues = next_step_is_alike(scheduler);
 }
 
 /* Running a step */
