@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
+#include "engine/fake_card.h"
 
 typedef struct fake_slot {
     uint64_t before, after; /* the hash of the text without this token, and with it */
@@ -14,7 +15,6 @@ typedef struct fake_page {
     fake_slot slots[HR_PAGE_TOKENS];
     size_t written_in; /* the last step that wrote it */
     const hr_run *writer;
-    int32_t swaps_with; /* of a state whose run had a spare one */
 } fake_page;
 
 static double now;
@@ -108,7 +108,6 @@ static void write_state(fake_model *fake, const hr_run *run)
     assert_int_not_equal(to->written_in, fake->steps);
     to->written_in = fake->steps;
     to->slots[0].after = hash_at(fake, run, run->position + run->count - 1);
-    to->swaps_with = run->state_is_spare ? run->state_from : HR_NONE;
 }
 
 static void check_state(fake_model *fake, const hr_run *run)
@@ -117,12 +116,39 @@ static void check_state(fake_model *fake, const hr_run *run)
     if (run->position > 0) {
         assert_int_not_equal(from->written_in, fake->steps);
         assert_int_equal(from->slots[0].after, hash_at(fake, run, run->position - 1));
-        fake->swapped_runs += from->swaps_with == run->state_to;
     }
-    /* As a back end that runs ahead would. */
-    if (run->state_is_spare) {
+    if (run->state_is_spare)
         from->slots[0].after = 0;
-        fake->spare_runs++;
+}
+
+/* The step that is expected next, if `is_queued`. Otherwise it spoils what that step might have written. */
+static void run_ahead(fake_model *fake, const hr_step *step, bool is_queued)
+{
+    for (size_t r = 0; r < step->run_count; r++) {
+        const hr_run *run = &step->runs[r];
+        const size_t next = run->position + run->count;
+        const uint64_t hash = hash_at(fake, run, next - 1);
+        const fake_slot slot = {hash, is_queued ? extend_hash(hash, step->best[r]) : 0};
+        for (size_t g = 0; g < fake->group_count && next % HR_PAGE_TOKENS != 0; g++)
+            page_of(fake, run, g, next)->slots[next % HR_PAGE_TOKENS] = slot;
+        if (run->state_is_spare)
+            page_at(fake, HR_STATE_GROUP, run->state_from)->slots[0].after = slot.after;
+    }
+    fake->queued_image = is_queued ? fake_step_image(fake, step, true) : 0;
+    fake->queued_steps += is_queued;
+}
+
+/* A step that was run ahead is not run again, so what it wrote then must be right. */
+static void check_queued(fake_model *fake, const hr_step *step)
+{
+    const bool is_used = fake->queued_image != 0 && fake->queued_image == fake_step_image(fake, step, false);
+    fake->wasted_steps += fake->queued_image != 0 && !is_used;
+    fake->queued_image = 0;
+    for (size_t r = 0; is_used && r < step->run_count; r++) {
+        const hr_run *run = &step->runs[r];
+        const uint64_t hash = extend_hash(hash_at(fake, run, run->position - 1), step->tokens[r]);
+        assert_int_equal(hash_at(fake, run, run->position), hash);
+        assert_true(!fake->has_state || page_at(fake, HR_STATE_GROUP, run->state_to)->slots[0].after == hash);
     }
 }
 
@@ -139,6 +165,8 @@ static void write_output(fake_model *fake, const hr_step *step, size_t row, cons
         best = HR_NO_INDEX;
         logits[7] = NAN;
     }
+    if (step->draws != NULL && best != HR_NO_INDEX)
+        best = fake_draw(step, row, position, logits);
     if (step->best != NULL)
         step->best[row] = best;
     if (step->logits != NULL)
@@ -149,6 +177,8 @@ static hr_status fake_step(hr_program *program, const hr_step *step, hr_error *e
 {
     fake_model *fake = (fake_model *)program;
     assert_in_range(step->token_count, 1, fake->model->batch);
+    assert_true(step->draws == NULL || (fake->is_card && step->logits == NULL));
+    check_queued(fake, step);
     fake->steps++;
     now += (double)step->token_count * fake->token_seconds;
     fake->tokens += step->token_count;
@@ -174,6 +204,8 @@ static hr_status fake_step(hr_program *program, const hr_step *step, hr_error *e
         }
     }
     assert_int_equal(row, step->output_count);
+    if (step->continues)
+        run_ahead(fake, step, fake_can_run_ahead(fake, step));
     return HR_OK;
 }
 
@@ -210,6 +242,8 @@ static hr_status fake_copy_page(hr_program *program, size_t group, int32_t to, i
     assert_int_not_equal(to, from);
     *page_at(fake, group, to) = *page_at(fake, group, from);
     fake->copies++;
+    fake->wasted_steps += fake->queued_image != 0;
+    fake->queued_image = 0;
     return HR_OK;
 }
 
@@ -236,6 +270,11 @@ static uint64_t fake_memory(hr_device *device)
 static void fake_close(hr_device *device)
 {
     (void)device;
+}
+
+static bool fake_is_present(void)
+{
+    return true;
 }
 
 static const hr_backend fake_backend = {
@@ -272,7 +311,10 @@ hr_status fake_open(fake_model *fake, const char *folder, hr_error *error)
     hr_model *model = fake->model = calloc(1, sizeof *model);
     if (model == NULL || (model->device = calloc(1, sizeof *model->device)) == NULL)
         return hr_fail_memory(error);
-    *model->device = (hr_device){.backend = &fake_backend, .state = fake};
+    fake->backend = fake_backend;
+    fake->backend.samples = fake->is_card;
+    fake->backend.is_present = fake->is_card ? fake_is_present : NULL;
+    *model->device = (hr_device){.backend = &fake->backend, .state = fake};
     write_tokenizer(folder);
     HR_TRY(hr_source_open(folder, HR_SOURCE_TEXT, &model->source, error));
 

@@ -2,7 +2,9 @@
  *
  * In place of keys and values, a slot of a page holds a hash of the text up to its position. The back end follows
  * the chain of hashes through all that a query sees, and makes its logits from the last. So a test that knows the
- * text knows the logits, and any wrong page shows. A page of recurrent state holds one such hash. */
+ * text knows the logits, and any wrong page shows. A page of recurrent state holds one such hash.
+ *
+ * It also writes all that a step lets a back end write ahead, so a page that was still needed shows too. */
 #ifndef HR_TESTS_ENGINE_FAKE_MODEL_H
 #define HR_TESTS_ENGINE_FAKE_MODEL_H
 
@@ -31,6 +33,7 @@ typedef struct fake_model {
     size_t own_context; /* default FAKE_CONTEXT */
     uint64_t kv_limit;
     bool has_state;
+    bool is_card; /* it draws tokens, and its memory is not the host's */
 
     /* Set these at any time. */
     fake_fault fault;      /* the next call of this kind fails */
@@ -40,8 +43,10 @@ typedef struct fake_model {
     const int32_t *script; /* if set, the best token after position p is script[p + 1] */
 
     hr_model *model;
+    hr_backend backend;
     size_t steps, tokens, copies, steps_with_logits;
-    size_t spare_runs, swapped_runs; /* those that could be run ahead of, and those that were as then expected */
+    size_t queued_steps, wasted_steps; /* those that were run ahead, and those of them that were then not asked for */
+    uint64_t queued_image;             /* of the one that is, or 0 */
     size_t page_counts[HR_STATE_GROUP + 1];
     struct fake_page *pages[HR_STATE_GROUP + 1];
 } fake_model;

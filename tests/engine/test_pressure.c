@@ -199,7 +199,7 @@ static void paused_replies_are_the_same_on_full_layers(void **state)
 
 static void paused_replies_are_the_same_on_windowed_layers(void **state)
 {
-    compare_with_alone(state, (fake_model){.windows = {0, 70}, .group_count = 2, .batch = 50});
+    compare_with_alone(state, (fake_model){.windows = {0, 70}, .group_count = 2, .batch = 50, .is_card = true});
 }
 
 static void paused_replies_are_the_same_on_recurrent_layers(void **state)

@@ -13,6 +13,9 @@ typedef struct caller {
     hr_sequence *sequence;
     int32_t tokens[CONTEXT + 1]; /* the prompt, and the reply as far as it was polled */
     size_t count, prompt_count, cached_tokens;
+    hr_sampling sampling;
+    size_t next_scored; /* the position of the next token that gets a piece */
+    bool has_piece, is_owed;
 } caller;
 
 typedef struct world {
@@ -51,11 +54,35 @@ static void start(world *w, caller *c)
 {
     hr_error error;
     invent_text(w, c);
-    const hr_sampling sampling =
-        HR_INIT(hr_sampling, .max_tokens = 1 + below(w, 300), .ignore_end = below(w, 2), .logprobs = below(w, 4) == 0);
-    assert_ok(hr_sequence_start(c->sequence, c->tokens, c->count, &sampling, &error));
+    c->sampling = HR_INIT(hr_sampling, .max_tokens = 1 + below(w, 300), .top_k = 3, .top_p = 1, .seed = w->random | 1);
+    c->sampling.ignore_end = below(w, 2);
+    c->sampling.temperature = below(w, 4) == 0 ? 1 : 0;
+    c->sampling.presence_penalty = below(w, 16) == 0 ? 1 : 0;
+    c->sampling.logprobs = below(w, 4) == 0;
+    c->sampling.prompt_logprobs = c->sampling.logprobs && below(w, 2) ? below(w, 200) : 0;
+    assert_ok(hr_sequence_start(c->sequence, c->tokens, c->count, &c->sampling, &error));
     c->prompt_count = c->count;
+    c->next_scored = c->count - hr_min(c->sampling.prompt_logprobs, c->count - 1);
+    c->has_piece = false;
+    c->is_owed = true;
     w->reused += c->sequence->cached_tokens;
+}
+
+/* Against what the host makes of the text alone. */
+static void check_piece(world *w, const caller *c, const hr_piece *piece)
+{
+    hr_error error;
+    float logits[FAKE_VOCABULARY];
+    hr_sampler *sampler = &w->fake.model->sampler;
+    const hr_history history = {c->tokens, c->prompt_count, c->next_scored};
+    hr_piece wanted = {.token = c->tokens[history.length]};
+    const int32_t best = fake_logits(fake_hash(c->tokens, history.length), logits);
+    assert_int_equal(piece->is_prompt, history.length < c->prompt_count);
+    if (!piece->is_prompt)
+        assert_ok(hr_sampler_choose(sampler, &c->sampling, logits, &history, (hr_allowed){0}, &wanted.token, &error));
+    if (c->sampling.logprobs)
+        hr_logprobs_fill(&sampler->logprobs, logits, best, 0, &wanted);
+    assert_true(piece->token == wanted.token && piece->logprob == wanted.logprob);
 }
 
 static void poll_all(world *w, caller *c)
@@ -64,24 +91,28 @@ static void poll_all(world *w, caller *c)
     const hr_piece *piece = NULL;
     hr_status status = HR_OK;
     while ((status = hr_sequence_poll(c->sequence, &piece, &error)) == HR_OK && piece != NULL) {
-        float logits[FAKE_VOCABULARY];
-        assert_int_equal(piece->token, fake_logits(fake_hash(c->tokens, c->count), logits));
-        assert_in_range(c->count, 1, CONTEXT);
-        if (c->count == c->prompt_count)
+        assert_in_range(c->next_scored, 1, CONTEXT);
+        check_piece(w, c, piece);
+        if (!c->has_piece)
             c->cached_tokens = piece->cached_tokens;
         assert_int_equal(piece->cached_tokens, c->cached_tokens);
-        assert_in_range(piece->cached_tokens, 0, c->prompt_count - 1);
-        c->tokens[c->count++] = piece->token;
+        assert_in_range(piece->cached_tokens, 0, hr_min(c->next_scored, c->prompt_count) - 1);
+        c->tokens[c->next_scored++] = piece->token;
+        c->count = hr_max(c->count, c->next_scored);
+        c->has_piece = true;
+        c->is_owed = piece->finish == HR_RUNNING;
         w->pieces++;
     }
     if (status != HR_OK)
         count_failure(w, &error);
+    c->is_owed &= status == HR_OK;
 }
 
 static void ask_logits(world *w, caller *c)
 {
     hr_error error;
     invent_text(w, c);
+    c->is_owed = false;
     const size_t rows = below(w, hr_min(c->count, MAX_ROWS) + 1);
     float found[MAX_ROWS][FAKE_VOCABULARY];
     if (hr_sequence_logits(c->sequence, c->tokens, c->count, rows, found[0], &error) != HR_OK) {
@@ -105,8 +136,10 @@ static void act(world *w)
     } else if (action < 2) {
         hr_sequence_close(c->sequence);
         c->sequence = NULL;
+        c->is_owed = false;
     } else if (action < 4) {
         hr_sequence_stop(c->sequence);
+        c->is_owed = false;
     } else if (action < 7) {
         w->fake.fault = (fake_fault)below(w, 4);
     } else if (action < 10) {
@@ -120,6 +153,22 @@ static void act(world *w)
         for (size_t steps = action == 99 ? 2 * HR_PAGE_TOKENS : 1; steps > 0; steps--)
             if (hr_model_step(w->fake.model, &error) != HR_OK)
                 count_failure(w, &error);
+    }
+}
+
+/* Left alone, every reply ends, and none is read more than a few times. */
+static void finish_all(world *w)
+{
+    const size_t tokens = w->fake.tokens;
+    for (size_t steps = 0; !TAILQ_EMPTY(&w->fake.model->scheduler.running); steps++) {
+        assert_in_range(steps, 0, CALLERS * CONTEXT);
+        hr_model_step(w->fake.model, NULL);
+    }
+    assert_in_range(w->fake.tokens - tokens, 0, 2 * CALLERS * CONTEXT);
+    for (caller *c = w->callers; c < w->callers + CALLERS; c++) {
+        if (c->sequence != NULL)
+            poll_all(w, c);
+        assert_false(c->is_owed);
     }
 }
 
@@ -213,6 +262,7 @@ static uint64_t run_world(const char *folder, fake_model fake, squeeze how, uint
         if (w.fake.has_state)
             audit_group(&w, HR_STATE_GROUP);
     }
+    finish_all(&w);
     assert_true(w.pieces > 0 && w.reused > 0 && w.failures > 0 && (w.fake.copies > 0 || how != ROOMY));
     const uint64_t pauses = w.fake.model->scheduler.pauses;
     for (size_t i = 0; i < CALLERS; i++)
@@ -238,6 +288,7 @@ static void random_use_keeps_the_cache_right(void **state)
         for (size_t b = 0; b < HR_COUNT(batches); b++) {
             fake_model fake = shapes[s];
             fake.batch = batches[b];
+            fake.is_card = b % 2 == s % 2;
             run_world(*state, fake, ROOMY, s * 100 + b);
             pauses += run_world(*state, fake, (squeeze)(ONE_LONG + (s + b) % 4), s * 100 + b + 50);
         }

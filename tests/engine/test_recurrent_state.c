@@ -121,10 +121,10 @@ static void each_reply_swaps_its_own_two_pages(void **state)
     for (size_t s = 0; s < 3; s++)
         fixture_start(f, s, f->texts[s], 50, 200);
     fixture_step(f, 4);
-    f->fake.spare_runs = f->fake.swapped_runs = 0;
+    f->fake.queued_steps = 0;
     fixture_step(f, 100);
-    assert_int_equal(f->fake.spare_runs, 300);
-    assert_int_equal(f->fake.swapped_runs, 300);
+    assert_int_equal(f->fake.queued_steps, 98); /* but for the edges of two pages */
+    assert_int_equal(f->fake.wasted_steps, 0);
 
     /* Each has a snapshot and those two, and three pages of keys and values. One that stops needs only one state. */
     hr_sequence_stop(f->sequences[0]);

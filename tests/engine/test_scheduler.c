@@ -92,6 +92,48 @@ static void more_sequences_than_the_batch_take_turns(void **state)
     assert_int_equal(fixture_drain(f, 7), 1);
 }
 
+/* Runs so many replies for 100 steps, most of them with draws. */
+static const fake_model *decode_together(void **state, fake_model fake, size_t count)
+{
+    hr_error error;
+    hr_sequence *sequences[64];
+    fixture *f = fixture_open(state, fake);
+    for (size_t s = 0; s < count; s++) {
+        const hr_sampling sampling =
+            HR_INIT(hr_sampling, .temperature = (float)(s % 3), .top_k = 2, .choice = s, .ignore_end = true);
+        assert_ok(hr_sequence_open(f->fake.model, &sequences[s], &error));
+        assert_ok(hr_sequence_start(sequences[s], f->texts[0] + s, 1 + s % 4, &sampling, &error));
+    }
+    fixture_step(f, 100);
+    for (size_t s = 0; s < count; s++)
+        hr_sequence_close(sequences[s]);
+    return &f->fake;
+}
+
+static void a_card_can_use_each_step_that_it_runs_ahead(void **state)
+{
+    const fake_model *fake = decode_together(state, (fake_model){.is_card = true, .has_state = true}, 64);
+    assert_int_equal(fake->queued_steps, 99 - 4); /* each length of prompt meets the edge of a page once */
+    assert_int_equal(fake->wasted_steps + fake->steps_with_logits, 0);
+}
+
+static void a_card_is_not_told_to_run_ahead_of_replies_that_take_turns(void **state)
+{
+    assert_int_equal(decode_together(state, (fake_model){.is_card = true, .batch = 32}, 40)->wasted_steps, 0);
+}
+
+static void only_the_scored_end_of_a_prompt_is_read_in_small_steps(void **state)
+{
+    hr_error error;
+    fixture *f = fixture_open(state, (fake_model){0});
+    const hr_sampling sampling = HR_INIT(hr_sampling, .max_tokens = 1, .logprobs = true, .prompt_logprobs = 199);
+    assert_ok(hr_sequence_start(f->sequences[0], f->texts[0], 1000, &sampling, &error));
+    assert_int_equal(tokens_in_a_step(f), 512);
+    assert_int_equal(tokens_in_a_step(f), 800 - 512 + 128);
+    assert_int_equal(tokens_in_a_step(f), 200 - 128);
+    assert_int_equal(fixture_drain(f, 0), 200);
+}
+
 static void logits_are_made_only_when_something_needs_them(void **state)
 {
     hr_error error;
@@ -224,6 +266,9 @@ int main(void)
         fixture_test(short_prompts_overtake_but_leave_a_long_one_half),
         fixture_test(beside_a_reply_prompts_get_what_the_device_reads_in_a_quarter_second),
         fixture_test(more_sequences_than_the_batch_take_turns),
+        fixture_test(a_card_can_use_each_step_that_it_runs_ahead),
+        fixture_test(a_card_is_not_told_to_run_ahead_of_replies_that_take_turns),
+        fixture_test(only_the_scored_end_of_a_prompt_is_read_in_small_steps),
         fixture_test(logits_are_made_only_when_something_needs_them),
         fixture_test(only_a_bound_token_needs_logits_and_it_is_never_past_the_tokenizer),
         fixture_test(a_nan_stops_its_sequence_alone),
