@@ -144,10 +144,10 @@ static bool make_room(const hr_kv *kv, hr_kv_text *text, size_t length)
 }
 
 /* Hashes the whole pages that end after `position`. */
-static void hash_from(hr_kv_text *text, size_t position)
+static void hash_from(const hr_kv *kv, hr_kv_text *text, size_t position)
 {
     for (size_t n = position / HR_PAGE_TOKENS; n < text->length / HR_PAGE_TOKENS; n++) {
-        uint64_t hash = n > 0 ? text->hashes[n - 1] : 0;
+        uint64_t hash = n > 0 ? text->hashes[n - 1] : kv->hash_key;
         for (size_t i = n * HR_PAGE_TOKENS; i < (n + 1) * HR_PAGE_TOKENS; i += 2)
             hash = hr_mix64(hash + ((uint64_t)text->tokens[i] << 32 | (uint32_t)text->tokens[i + 1]) + 1);
         text->hashes[n] = hash;
@@ -215,7 +215,7 @@ hr_status hr_kv_assign(hr_kv *kv, hr_kv_text *text, const int32_t *tokens, size_
     resume(kv, text, text, resume_point(kv, text, hr_kv_match(text, tokens, hr_min(limit, text->computed))));
     memcpy(text->tokens, tokens, count * sizeof *tokens);
     text->length = count;
-    hash_from(text, text->computed);
+    hash_from(kv, text, text->computed);
     return HR_OK;
 }
 
@@ -224,7 +224,7 @@ hr_status hr_kv_append(hr_kv *kv, hr_kv_text *text, int32_t token, hr_error *err
     if (!make_room(kv, text, text->length + 1))
         return hr_fail_memory(error);
     text->tokens[text->length++] = token;
-    hash_from(text, text->length - 1);
+    hash_from(kv, text, text->length - 1);
     return HR_OK;
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/bytes.h"
 #include "base/numbers.h"
+#include "base/os.h"
 #include "engine/kv_limit.h"
 
 void hr_kv_init(hr_kv *kv, const hr_backend *backend, hr_program *program, const hr_plan *plan,
@@ -15,6 +16,7 @@ void hr_kv_init(hr_kv *kv, const hr_backend *backend, hr_program *program, const
                   .group_count = plan->group_count,
                   .has_state = plan->state_count > 0,
                   .batch = options->batch,
+                  .hash_key = hr_entropy(),
                   .limit = UINT64_MAX};
     for (size_t g = 0; g < kv->group_count; g++) {
         kv->groups[g].window = plan->windows[g];

@@ -26,6 +26,7 @@ typedef struct hr_kv {
     size_t group_count; /* of caches */
     bool has_state, has_windows;
     size_t batch;
+    uint64_t hash_key; /* drawn, so that nobody can write a text whose hashes are another's, and spoil its reuse */
 
     uint64_t limit; /* in bytes; kv_limit.h has its rules */
     uint32_t census;

@@ -133,6 +133,20 @@ static void equal_hashes_of_unequal_texts_share_nothing(void **state)
     assert_int_equal(f->fake.tokens, 200 + 195);
 }
 
+static void hashes_differ_from_one_opening_of_a_model_to_the_next(void **state)
+{
+    hr_error error;
+    hr_kv_text text = {0};
+    fake_model other = {0};
+    fixture *f = fixture_open(state, (fake_model){0});
+    fixture_start(f, 0, f->texts[0], HR_PAGE_TOKENS, 1);
+    assert_ok(fake_open(&other, f->folder, &error));
+    assert_ok(hr_kv_assign(&other.model->kv, &text, f->texts[0], HR_PAGE_TOKENS, 0, &error));
+    assert_int_not_equal(text.hashes[0], f->sequences[0]->text.hashes[0]);
+    hr_kv_release(&other.model->kv, &text);
+    hr_model_close(other.model);
+}
+
 static void a_window_holds_only_what_it_sees(void **state)
 {
     fixture *f = fixture_open(state, (fake_model){.windows = {128}, .batch = 64});
@@ -185,6 +199,7 @@ int main(void)
         fixture_test(a_window_is_kept_where_two_texts_part_for_the_third),
         fixture_test(a_follower_keeps_what_its_leader_read_before_it_closed),
         fixture_test(equal_hashes_of_unequal_texts_share_nothing),
+        fixture_test(hashes_differ_from_one_opening_of_a_model_to_the_next),
         fixture_test(a_window_holds_only_what_it_sees),
         fixture_test(the_same_prompt_is_answered_again_after_a_long_reply),
         fixture_test(a_chat_is_rewound_to_its_snapshots),
