@@ -16,6 +16,9 @@ enum {
     DEFAULT_BATCH = 512,
     MAX_BATCH = 8192, /* a larger step gains no speed and changes no result, but takes memory */
     SPARE_SHARE = 16, /* one part in so many of the free memory is not for the KV cache */
+    /* A card grows each pool by up to 256 MB more than is asked, and then still needs memory for the graphs of its
+     * steps and the kernels that it loads late. A step that finds none fails every reply in it. */
+    CARD_SPARE_BYTES = 768000000,
 };
 
 static uint64_t vector_bytes(const hr_plan *plan)
@@ -84,9 +87,11 @@ static uint64_t device_room(const hr_model *model)
 }
 
 /* A host grants memory that it does not have, so this cannot be left to a failed allocation. */
-static uint64_t default_limit(uint64_t room)
+static uint64_t default_limit(const hr_model *model, uint64_t room)
 {
-    return room == UINT64_MAX ? room : room - room / SPARE_SHARE;
+    const bool is_card = model->device->backend->is_present != NULL;
+    const uint64_t least_spare = is_card ? hr_min(CARD_SPARE_BYTES, room / 2) : 0;
+    return room == UINT64_MAX ? room : room - hr_max(room / SPARE_SHARE, least_spare);
 }
 
 /* A default limit gives way to one text, if the device has the memory now. */
@@ -98,7 +103,7 @@ hr_status hr_model_check_room(hr_model *model, size_t length, hr_error *error)
         return HR_OK;
     const uint64_t room = model->has_kv_limit ? kv->limit : device_room(model);
     if (needed <= room) {
-        hr_kv_set_limit(kv, hr_max(needed, default_limit(room)), model->context);
+        hr_kv_set_limit(kv, hr_max(needed, default_limit(model, room)), model->context);
         return HR_OK;
     }
     return hr_fail(error, model->has_kv_limit ? HR_ERROR_LIMIT : HR_ERROR_MEMORY,
@@ -138,7 +143,7 @@ hr_status hr_model_load(hr_model *model, const hr_model_options *options, hr_err
         hr_adapter_release(&model->adapters[i]);
     hr_kv_init(&model->kv, backend, model->program, plan, &limits);
     model->has_kv_limit = options->kv_limit != 0;
-    hr_kv_set_limit(&model->kv, model->has_kv_limit ? options->kv_limit : default_limit(device_room(model)),
+    hr_kv_set_limit(&model->kv, model->has_kv_limit ? options->kv_limit : default_limit(model, device_room(model)),
                     model->context);
     if (model->has_kv_limit)
         HR_TRY(hr_model_check_room(model, hr_min(model->context, HR_PAGE_TOKENS), error));

@@ -100,6 +100,18 @@ static void the_default_limit_follows_the_free_memory(void **state)
     assert_int_equal(info_of(f).kv_limit, 4 * PAGE_BYTES);
 }
 
+static void the_default_limit_leaves_a_card_room_for_its_steps(void **state)
+{
+    hr_error error;
+    const uint64_t megabytes[][2] = {{1000, 500}, {3000, 2232}, {64000, 60000}};
+    for (size_t i = 0; i < HR_COUNT(megabytes); i++) {
+        fake_model fake = {.is_card = true, .memory = megabytes[i][0] * 1000000};
+        assert_ok(fake_open(&fake, ((fixture *)*state)->folder, &error));
+        assert_int_equal(fake.model->kv.limit, megabytes[i][1] * 1000000);
+        hr_model_close(fake.model);
+    }
+}
+
 static void on_a_full_device_only_the_oldest_fails_and_it_can_go_on(void **state)
 {
     hr_error error;
@@ -217,6 +229,7 @@ int main(void)
         fixture_test(a_text_that_cannot_fit_alone_fails_with_both_numbers),
         fixture_test(a_limit_that_holds_no_page_is_refused),
         fixture_test(the_default_limit_follows_the_free_memory),
+        fixture_test(the_default_limit_leaves_a_card_room_for_its_steps),
         fixture_test(on_a_full_device_only_the_oldest_fails_and_it_can_go_on),
         fixture_test(the_pools_pass_the_limit_only_for_a_text_of_over_half_of_it),
         fixture_test(paused_replies_are_the_same_on_full_layers),
