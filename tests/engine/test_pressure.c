@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "engine/embed.h"
 #include "engine/fixture.h"
 #include "engine/kv_limit.h"
 
@@ -77,6 +78,16 @@ static void a_text_that_cannot_fit_alone_fails_with_both_numbers(void **state)
     for (size_t i = 0; i < 6; i++)
         assert_ok(hr_sequence_next(f->sequences[0], &piece, &error));
     assert_fails(hr_sequence_next(f->sequences[0], &piece, &error), HR_ERROR_LIMIT, "2561 tokens needs");
+}
+
+static void texts_to_embed_are_held_against_the_limit_before_any_is_run(void **state)
+{
+    hr_error error;
+    fixture *f = fixture_open(state, (fake_model){.kv_limit = 2 * PAGE_BYTES});
+    const hr_embed_text texts[] = {{0, 5, .rows = 1}, {5, 129, .rows = 1}};
+    assert_fails(hr_embed_run(f->fake.model, f->texts[0], texts, 2, &(hr_embed_options){0}, NULL, NULL, &error),
+                 HR_ERROR_LIMIT, "129 tokens needs");
+    assert_int_equal(f->fake.steps, 0);
 }
 
 static void a_limit_that_holds_no_page_is_refused(void **state)
@@ -227,6 +238,7 @@ int main(void)
         fixture_test(replies_that_share_their_prompt_fit_together),
         fixture_test(the_youngest_reply_is_paused_once_and_the_oldest_never),
         fixture_test(a_text_that_cannot_fit_alone_fails_with_both_numbers),
+        fixture_test(texts_to_embed_are_held_against_the_limit_before_any_is_run),
         fixture_test(a_limit_that_holds_no_page_is_refused),
         fixture_test(the_default_limit_follows_the_free_memory),
         fixture_test(the_default_limit_leaves_a_card_room_for_its_steps),
