@@ -1,10 +1,6 @@
 /* Making expressions, each of which exists once. */
 #include "text/grammar/nodes.h"
 
-#include <stdlib.h>
-
-enum { SMALL_SORT = 24 };
-
 static uint32_t capped(uint64_t length)
 {
     return length < UINT32_MAX ? (uint32_t)length : UINT32_MAX;
@@ -54,6 +50,14 @@ static uint32_t guess_shortest(const hr_grammar *grammar, const hr_node *node)
     }
 }
 
+static uint32_t outline_of(const hr_grammar *grammar, const hr_node *node, hr_expr expr)
+{
+    const hr_node *nodes = grammar->nodes;
+    if (node->kind == HR_NODE_CONCAT)
+        return (uint32_t)hr_mix64((uint64_t)nodes[node->a].outline << 32 | nodes[node->b].outline);
+    return (uint32_t)hr_mix64(node->kind == HR_NODE_REPEAT ? ~(uint64_t)node->a : expr);
+}
+
 hr_expr hr_node_add(hr_grammar *grammar, hr_node node)
 {
     if (!hr_grammar_spend(grammar, 1))
@@ -67,6 +71,7 @@ hr_expr hr_node_add(hr_grammar *grammar, hr_node node)
     } else {
         return HR_NOTHING;
     }
+    node.outline = outline_of(grammar, &node, added);
     grammar->nodes[added] = node;
     return added;
 }
@@ -115,7 +120,7 @@ static bool grow_slots(hr_grammar *grammar)
     return true;
 }
 
-static hr_expr intern(hr_grammar *grammar, hr_node node)
+hr_expr hr_node_intern(hr_grammar *grammar, hr_node node)
 {
     if (grammar->slot_count < 2 * grammar->node_count && !grow_slots(grammar))
         return HR_NOTHING;
@@ -138,7 +143,7 @@ static hr_expr intern(hr_grammar *grammar, hr_node node)
 
 hr_expr hr_node_range(hr_grammar *grammar, uint32_t first, uint32_t last)
 {
-    return first > last ? HR_NOTHING : intern(grammar, (hr_node){.kind = HR_NODE_RANGE, .a = first, .b = last});
+    return first > last ? HR_NOTHING : hr_node_intern(grammar, (hr_node){.kind = HR_NODE_RANGE, .a = first, .b = last});
 }
 
 hr_expr hr_node_concat(hr_grammar *grammar, hr_expr a, hr_expr b)
@@ -147,7 +152,7 @@ hr_expr hr_node_concat(hr_grammar *grammar, hr_expr a, hr_expr b)
         return HR_NOTHING;
     if (a == HR_EPSILON || b == HR_EPSILON)
         return a == HR_EPSILON ? b : a;
-    return intern(grammar, (hr_node){.kind = HR_NODE_CONCAT, .a = a, .b = b});
+    return hr_node_intern(grammar, (hr_node){.kind = HR_NODE_CONCAT, .a = a, .b = b});
 }
 
 hr_expr hr_node_repeat(hr_grammar *grammar, hr_expr item, uint32_t min, uint32_t max)
@@ -162,14 +167,14 @@ hr_expr hr_node_repeat(hr_grammar *grammar, hr_expr item, uint32_t min, uint32_t
     const bool is_star = inner->kind == HR_NODE_REPEAT && inner->b == 0 && inner->c == HR_UNBOUNDED;
     if (is_star || (min == 1 && max == 1))
         return item;
-    return intern(grammar, (hr_node){.kind = HR_NODE_REPEAT, .a = item, .b = min, .c = max});
+    return hr_node_intern(grammar, (hr_node){.kind = HR_NODE_REPEAT, .a = item, .b = min, .c = max});
 }
 
 hr_expr hr_node_shortest(hr_grammar *grammar, hr_expr expr)
 {
     if (hr_node_is(grammar, expr, HR_NULLABLE))
         return HR_EPSILON;
-    return expr == HR_NOTHING ? HR_NOTHING : intern(grammar, (hr_node){.kind = HR_NODE_SHORTEST, .a = expr});
+    return expr == HR_NOTHING ? HR_NOTHING : hr_node_intern(grammar, (hr_node){.kind = HR_NODE_SHORTEST, .a = expr});
 }
 
 hr_expr hr_node_intersect(hr_grammar *grammar, hr_node_kind kind, hr_expr a, hr_expr b)
@@ -183,109 +188,5 @@ hr_expr hr_node_intersect(hr_grammar *grammar, hr_node_kind kind, hr_expr a, hr_
         return is_both ? a : HR_NOTHING;
     if (a == HR_EPSILON)
         return hr_node_is(grammar, b, HR_NULLABLE) == is_both ? HR_EPSILON : HR_NOTHING;
-    return intern(grammar, (hr_node){.kind = kind, .a = a, .b = b});
-}
-
-void hr_node_push(hr_grammar *grammar, uint64_t value)
-{
-    if (HR_GRAMMAR_GROW(grammar, grammar->stack, grammar->stack_capacity, grammar->stack_count + 1))
-        grammar->stack[grammar->stack_count++] = value;
-}
-
-static int compare(const void *left, const void *right)
-{
-    const uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
-    return (a > b) - (a < b);
-}
-
-/* Sorts the stack from `base` up, and drops repeats. */
-static void sort_stack(hr_grammar *grammar, size_t base)
-{
-    const size_t count = grammar->stack_count - base;
-    if (count < 2 || !hr_grammar_spend(grammar, count > SMALL_SORT ? 4 * count : count))
-        return;
-    uint64_t *items = grammar->stack + base;
-    if (count > SMALL_SORT)
-        qsort(items, count, sizeof *items, compare);
-    size_t kept = 1;
-    for (size_t i = 1; i < count; i++) {
-        const uint64_t item = items[i];
-        size_t at = kept;
-        while (at > 0 && items[at - 1] > item)
-            at--;
-        if (at > 0 && items[at - 1] == item)
-            continue;
-        memmove(items + at + 1, items + at, (kept++ - at) * sizeof *items);
-        items[at] = item;
-    }
-    grammar->stack_count = base + kept;
-}
-
-/* Puts the members of each union from `base` up in its place, and drops HR_NOTHING. */
-static void flatten(hr_grammar *grammar, size_t base)
-{
-    size_t kept = base;
-    for (size_t at = base; at < grammar->stack_count; at++) {
-        const hr_expr expr = (hr_expr)grammar->stack[at];
-        const hr_node node = grammar->nodes[expr];
-        if (node.kind != HR_NODE_UNION && expr != HR_NOTHING)
-            grammar->stack[kept++] = expr;
-        else if (node.kind == HR_NODE_UNION && hr_grammar_spend(grammar, node.b))
-            for (size_t i = 0; i < node.b; i++)
-                hr_node_push(grammar, grammar->members[node.a + i]);
-    }
-    grammar->stack_count = kept;
-}
-
-/* A union of the members as they are. */
-static hr_expr pop_set(hr_grammar *grammar, size_t base)
-{
-    flatten(grammar, base);
-    sort_stack(grammar, base);
-    const size_t count = grammar->stack_count - base, at = grammar->member_count;
-    grammar->stack_count = base;
-    if (count < 2)
-        return count == 0 ? HR_NOTHING : (hr_expr)grammar->stack[base];
-    if (!HR_GRAMMAR_GROW(grammar, grammar->members, grammar->member_capacity, at + count))
-        return HR_NOTHING;
-    for (size_t i = 0; i < count; i++)
-        grammar->members[at + i] = (hr_expr)grammar->stack[base + i];
-    return intern(grammar, (hr_node){.kind = HR_NODE_UNION, .a = (uint32_t)at, .b = (uint32_t)count});
-}
-
-/* h x | h y becomes h (x | y). The tails are joined in their turn, when a derivative comes to them. */
-hr_expr hr_node_pop_union(hr_grammar *grammar, size_t base)
-{
-    if (grammar->stack_count == base + 1)
-        return (hr_expr)grammar->stack[--grammar->stack_count];
-    flatten(grammar, base);
-    for (size_t at = base; at < grammar->stack_count; at++) {
-        const hr_node *node = &grammar->nodes[grammar->stack[at]];
-        grammar->stack[at] =
-            node->kind == HR_NODE_CONCAT ? (uint64_t)node->a << 32 | node->b : grammar->stack[at] << 32 | HR_EPSILON;
-    }
-    sort_stack(grammar, base);
-    const size_t end = grammar->stack_count;
-    size_t kept = base;
-    for (size_t at = base; at < end;) {
-        const hr_expr head = (hr_expr)(grammar->stack[at] >> 32);
-        for (; at < end && grammar->stack[at] >> 32 == head; at++)
-            hr_node_push(grammar, (hr_expr)grammar->stack[at]);
-        const hr_expr tail =
-            grammar->stack_count == end + 1 ? (hr_expr)grammar->stack[--grammar->stack_count] : pop_set(grammar, end);
-        const hr_expr joined = hr_node_concat(grammar, head, tail);
-        grammar->stack[kept++] = joined;
-    }
-    grammar->stack_count = kept;
-    return pop_set(grammar, base);
-}
-
-hr_expr hr_node_either(hr_grammar *grammar, hr_expr a, hr_expr b)
-{
-    if (a == HR_NOTHING || b == HR_NOTHING)
-        return a == HR_NOTHING ? b : a;
-    const size_t base = grammar->stack_count;
-    hr_node_push(grammar, a);
-    hr_node_push(grammar, b);
-    return hr_node_pop_union(grammar, base);
+    return hr_node_intern(grammar, (hr_node){.kind = kind, .a = a, .b = b});
 }

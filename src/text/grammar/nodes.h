@@ -42,6 +42,7 @@ typedef struct hr_node {
     uint32_t a, b, c;
     uint32_t edges, edge_count;
     uint32_t shortest; /* a guess at the length of the shortest match, which guides searches */
+    uint32_t outline;  /* a hash that leaves out the counts of repeats */
     uint32_t mark;     /* the stamp of the last walk that came by */
 } hr_node;
 
@@ -124,6 +125,8 @@ uint8_t hr_node_flags(const hr_grammar *grammar, const hr_node *node);
 void hr_node_fill_slots(hr_grammar *grammar);
 /* A node that is equal to no other. */
 hr_expr hr_node_add(hr_grammar *grammar, hr_node node);
+/* The node that is equal to this one, which is added if there is none. A union's members are past `member_count`. */
+hr_expr hr_node_intern(hr_grammar *grammar, hr_node node);
 /* These simplify, and give the node that exists if there is one. */
 hr_expr hr_node_range(hr_grammar *grammar, uint32_t first, uint32_t last);
 hr_expr hr_node_concat(hr_grammar *grammar, hr_expr a, hr_expr b);
@@ -132,7 +135,7 @@ hr_expr hr_node_shortest(hr_grammar *grammar, hr_expr expr);
 /* HR_NODE_BOTH or HR_NODE_EXCEPT. The result may match nothing, until it has been through hr_node_settle. */
 hr_expr hr_node_intersect(hr_grammar *grammar, hr_node_kind kind, hr_expr a, hr_expr b);
 
-/* To make a union, note `stack_count`, push the alternatives, and pop them as one. */
+/* unions.c. To make a union, note `stack_count`, push the alternatives, and pop them as one. */
 void hr_node_push(hr_grammar *grammar, uint64_t value);
 hr_expr hr_node_pop_union(hr_grammar *grammar, size_t base);
 hr_expr hr_node_either(hr_grammar *grammar, hr_expr a, hr_expr b);

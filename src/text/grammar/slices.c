@@ -4,6 +4,8 @@
 #include "text/grammar/chars.h"
 
 enum { MAX_LEVEL = 256, MAX_BOXES = 96, SHORT_WORD = 4 };
+/* Few tokens are long, so where each character brings many new states it is cheaper to leave those to the trie. */
+enum { MAX_WORK = 1 << 15 };
 enum { SOME_TAKEN = 1, SOME_REFUSED = 2, SOME_UNSEEN = 4 };
 
 #define LEADING (1ULL << HR_LEADING_CLASS)
@@ -101,7 +103,10 @@ static hr_slice measure(hr_grammar *grammar, hr_expr state, hr_classes classes)
     begin_level(&levels[0], first_stamp, first_stamp);
     arrive(grammar, &levels[0], state);
     bool came_back = false;
+    const size_t work_left = grammar->work_left;
     for (uint32_t length = 0; length < HR_SLICE_LENGTH && levels[length % 2].count > 0; length++) {
+        if (length >= SHORT_WORD && work_left - grammar->work_left > MAX_WORK)
+            return (hr_slice){classes, length};
         const level *last = &levels[length % 2];
         level *next = &levels[1 - length % 2];
         begin_level(next, first_stamp, first_stamp + length + 1);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "support/testing.h"
+#include "text/grammar/nodes.h"
 #include "text/grammar/random_grammar.h"
 
 static int open_grammar(void **state)
@@ -177,6 +178,42 @@ static void ambiguity_costs_little(void **state)
     assert_true(hr_matcher_must_end(&closed));
 }
 
+/* Any letter may start a word, so the text has been any number of words. */
+static void ambiguous_counts_cost_little(void **state)
+{
+    hr_grammar *g = *state;
+    hr_matcher matcher = finish(g, pattern(g, "^(\\S+\\s*){10,500}$"));
+    for (size_t i = 0; i < 500; i++) {
+        assert_true(takes(&matcher, "a\u00e9 "));
+        assert_int_equal(hr_matcher_may_end(&matcher), i >= 4);
+    }
+    assert_false(takes(&matcher, "a"));
+    assert_true(g->member_count < (size_t)500 * 100); /* and not by the square of the words */
+}
+
+/* Two alternatives with two counts each are one only where no text is gained. */
+static void alternatives_that_differ_in_counts_keep_their_texts(void **state)
+{
+    hr_grammar *g = *state;
+    const hr_expr a = hr_expr_text(g, "a"), b = hr_expr_text(g, "b");
+    uint64_t seed = 1;
+    for (size_t round = 0; round < 300; round++) {
+        bool wanted[8][8] = {{false}};
+        hr_expr either = HR_NOTHING;
+        for (size_t i = 0; i < 3; i++) {
+            const uint32_t few_a = random_bits(&seed) % 4, most_a = few_a + random_bits(&seed) % 4;
+            const uint32_t few_b = random_bits(&seed) % 4, most_b = few_b + random_bits(&seed) % 4;
+            either = HR_CHOICE(
+                g, either, HR_SEQUENCE(g, hr_expr_repeat(g, a, few_a, most_a), hr_expr_repeat(g, b, few_b, most_b)));
+            for (size_t x = few_a; x <= most_a; x++)
+                memset(&wanted[x][few_b], true, most_b - few_b + 1);
+        }
+        for (size_t x = 0; x < 8; x++)
+            for (size_t y = 0; y < 8; y++)
+                assert_int_equal(hr_expr_matches(g, either, &"aaaaaaabbbbbbb"[7 - x], x + y), wanted[x][y]);
+    }
+}
+
 static void deep_texts_and_long_runs_of_options_need_no_recursion(void **state)
 {
     hr_grammar *g = *state;
@@ -275,6 +312,8 @@ int main(void)
         grammar_test(markers_end_a_text),
         grammar_test(an_automaton_counts_remainders),
         grammar_test(ambiguity_costs_little),
+        grammar_test(ambiguous_counts_cost_little),
+        grammar_test(alternatives_that_differ_in_counts_keep_their_texts),
         grammar_test(deep_texts_and_long_runs_of_options_need_no_recursion),
         grammar_test(a_rule_that_never_ends_is_empty),
         grammar_test(left_recursion_is_refused),
