@@ -38,6 +38,43 @@ void hr_grammar_destroy(hr_grammar *grammar)
     free(grammar);
 }
 
+/* The room to spare is kept, or the next item would double an array that may be near the limit. */
+static void *duplicate(hr_grammar *copy, const void *items, size_t capacity, size_t count, size_t item_size)
+{
+    void *made = capacity > 0 ? malloc(capacity * item_size) : NULL;
+    if (made != NULL)
+        memcpy(made, items, count * item_size);
+    else if (capacity > 0)
+        hr_grammar_fail(copy, HR_ERROR_MEMORY, "out of memory");
+    copy->bytes += capacity * item_size;
+    return made;
+}
+
+hr_status hr_grammar_copy(const hr_grammar *grammar, hr_grammar **copy, hr_error *error)
+{
+    *copy = NULL;
+    hr_grammar *made = malloc(sizeof *made);
+    if (made == NULL)
+        return hr_fail_memory(error);
+    *made = *grammar;
+    made->stack = NULL;
+    made->pending = NULL;
+    made->categories = NULL;
+    made->masks = NULL;
+    made->stack_capacity = made->pending_capacity = made->category_count = made->bytes = 0;
+    made->failure.status = HR_OK;
+    made->nodes = duplicate(made, grammar->nodes, grammar->node_capacity, grammar->node_count, sizeof(hr_node));
+    made->slots = duplicate(made, grammar->slots, grammar->slot_count, grammar->slot_count, sizeof(hr_expr));
+    made->members = duplicate(made, grammar->members, grammar->member_capacity, grammar->member_count, sizeof(hr_expr));
+    made->edges = duplicate(made, grammar->edges, grammar->edge_capacity, grammar->edge_count, sizeof(hr_edge));
+    if (hr_grammar_failed(made) || hr_masks_create(&made->masks, NULL) != HR_OK) {
+        hr_grammar_destroy(made);
+        return hr_fail_memory(error);
+    }
+    *copy = made;
+    return HR_OK;
+}
+
 hr_status hr_grammar_status(const hr_grammar *grammar, hr_error *error)
 {
     if (hr_grammar_failed(grammar) && error != NULL)
@@ -50,8 +87,9 @@ bool hr_grammar_spend(hr_grammar *grammar, size_t work)
     if (work <= grammar->work_left)
         grammar->work_left -= work;
     else if (grammar->is_finished)
-        hr_grammar_fail(grammar, HR_ERROR_LIMIT, "the grammar takes more than %d steps for one token" REMEDY,
-                        HR_GRAMMAR_TOKEN_WORK);
+        hr_grammar_fail(grammar, HR_ERROR_LIMIT,
+                        "the grammar takes more than %d steps for one token, or %d for each of many" REMEDY,
+                        HR_GRAMMAR_TOKEN_WORK, 2 * HR_GRAMMAR_MEAN_WORK);
     else
         hr_grammar_fail(grammar, HR_ERROR_LIMIT, "the grammar takes more than %d steps to build" REMEDY,
                         HR_GRAMMAR_BUILD_WORK);
@@ -92,7 +130,7 @@ hr_status hr_grammar_begin_call(hr_grammar *grammar, hr_error *error)
     if (!grammar->is_finished)
         return hr_fail(error, HR_ERROR_ARGUMENT, "the grammar is not finished");
     grammar->failure.status = HR_OK;
-    grammar->work_left = HR_GRAMMAR_TOKEN_WORK;
+    grammar->work_left = hr_min(grammar->work_left + HR_GRAMMAR_MEAN_WORK, HR_GRAMMAR_TOKEN_WORK);
     if (grammar->stamp > INT32_MAX) { /* one call takes far fewer stamps than are left */
         for (size_t i = 0; i < grammar->node_count; i++)
             grammar->nodes[i].mark = 0;
@@ -187,6 +225,7 @@ hr_status hr_grammar_finish(hr_grammar *grammar, const hr_tokenizer *tokenizer, 
     }
     grammar->tokenizer = tokenizer;
     grammar->is_finished = true;
+    grammar->work_left = HR_GRAMMAR_TOKEN_WORK;
     grammar->built_count = grammar->node_count;
     hr_grammar_plan_collection(grammar);
     return HR_OK;

@@ -26,6 +26,7 @@ enum {
     HR_GRAMMAR_MAX_DEPTH = 1000,      /* expressions that start inside one another */
     HR_GRAMMAR_BUILD_WORK = 1 << 25,  /* steps, each a look at one expression or transition, to build a grammar */
     HR_GRAMMAR_TOKEN_WORK = 1 << 22,  /* likewise to accept one token, or to make one mask */
+    HR_GRAMMAR_MEAN_WORK = 1 << 17,   /* what each such call gives back of that, so that few can take so long */
 };
 
 hr_status hr_grammar_create(hr_grammar **grammar, hr_error *error);
@@ -35,6 +36,9 @@ hr_status hr_grammar_status(const hr_grammar *grammar, hr_error *error);
  * its index of tokens is built here, once, so call this off the engine's thread. With NULL, matchers take only bytes.
  */
 hr_status hr_grammar_finish(hr_grammar *grammar, const hr_tokenizer *tokenizer, hr_error *error);
+/* Copies a finished grammar, in which expressions keep their numbers. What a call costs depends on the calls before it,
+ * so a text that must meet the limits alike every time is matched in a new copy of a grammar that is never matched. */
+hr_status hr_grammar_copy(const hr_grammar *grammar, hr_grammar **copy, hr_error *error);
 
 /* Terminals. Texts are valid UTF-8 as long as literals and sets of bytes keep them so. */
 

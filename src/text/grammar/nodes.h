@@ -101,8 +101,8 @@ bool hr_grammar_grow(hr_grammar *grammar, void *pointer, size_t *capacity, size_
 bool hr_grammar_descend(hr_grammar *grammar);
 /* Whether builders may still be called. */
 bool hr_grammar_is_open(hr_grammar *grammar);
-/* Starts a call of a matcher, with a new allowance of work. Of the nodes that earlier calls made, only those that are
- * held, and their parts, are sure to be left. */
+/* Starts a call of a matcher, and adds to the allowance of work. Of the nodes that earlier calls made, only those that
+ * are held, and their parts, are sure to be left. */
 hr_status hr_grammar_begin_call(hr_grammar *grammar, hr_error *error);
 /* Frees nodes, if enough were made since the second function was last called. */
 void hr_grammar_collect(hr_grammar *grammar);

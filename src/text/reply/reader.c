@@ -94,6 +94,11 @@ static hr_status read_prompt(hr_reader *reader, const int32_t *prompt, size_t co
 
 /* The grammar */
 
+static hr_status own_grammar(hr_reader *reader, hr_error *error)
+{
+    return reader->grammar != NULL ? HR_OK : hr_grammar_copy(reader->parser.form->grammar, &reader->grammar, error);
+}
+
 static hr_status bind_all(hr_reader *reader, hr_error *error)
 {
     const hr_reply_form *form = reader->parser.form;
@@ -106,7 +111,8 @@ static hr_status bind_all(hr_reader *reader, hr_error *error)
         return hr_fail(error, HR_ERROR_ARGUMENT,
                        "%s cannot be met from where the prompt ends; end it where the assistant's message starts",
                        form->owes_json ? "response_format" : "tool_choice");
-    reader->matcher = hr_matcher_start(form->grammar, root, reader->decoder.at_start);
+    HR_TRY(own_grammar(reader, error));
+    reader->matcher = hr_matcher_start(reader->grammar, root, reader->decoder.at_start);
     return HR_OK;
 }
 
@@ -117,7 +123,8 @@ static hr_status bind_call(hr_reader *reader, hr_error *error)
     hr_bytes *text = &reader->parser.triggered;
     hr_bytes_append(text, reader->decoder.pending, reader->decoder.pending_length);
     HR_TRY(hr_bytes_status(text, error));
-    hr_matcher matcher = hr_matcher_start(form->grammar, form->roots.calls, false);
+    HR_TRY(own_grammar(reader, error));
+    hr_matcher matcher = hr_matcher_start(reader->grammar, form->roots.calls, false);
     const size_t decoded = text->length - reader->decoder.pending_length;
     bool accepted = true;
     for (size_t i = 0; accepted && i < text->length; i++) {
@@ -158,6 +165,7 @@ hr_status hr_reader_begin(hr_reader *reader, const hr_tokenizer *tokenizer, cons
 void hr_reader_free(hr_reader *reader)
 {
     hr_parser_free(&reader->parser);
+    hr_grammar_destroy(reader->grammar);
 }
 
 hr_status hr_reader_add(hr_reader *reader, int32_t token, bool is_last, hr_error *error)

@@ -8,10 +8,11 @@
 typedef struct hr_reader {
     const hr_tokenizer *tokenizer;
     hr_decoder decoder;
-    hr_parser parser;   /* its `parts` are those of the last token */
-    bool is_reasoning;  /* of the last token, as in hr_piece */
-    bool was_in_text;   /* the last token was reasoning and had no marker */
-    hr_matcher matcher; /* its grammar is NULL while the reply is free */
+    hr_parser parser;    /* its `parts` are those of the last token */
+    bool is_reasoning;   /* of the last token, as in hr_piece */
+    bool was_in_text;    /* the last token was reasoning and had no marker */
+    hr_grammar *grammar; /* its own copy of the form's, once needed, so that no other reply can change its costs */
+    hr_matcher matcher;  /* its grammar is NULL while the reply is free */
     uint64_t *mask;
 } hr_reader;
 

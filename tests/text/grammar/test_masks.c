@@ -287,6 +287,38 @@ static void a_long_counted_text_stays_within_memory_and_can_be_rolled_back(void 
     hr_grammar_destroy(g);
 }
 
+/* Gives the tokens that were taken before a mask met the limit. */
+static size_t tokens_before_the_limit(const hr_grammar *g, hr_expr start)
+{
+    hr_error error;
+    hr_grammar *copy = NULL;
+    assert_ok(hr_grammar_copy(g, &copy, &error));
+    copy->work_left = (size_t)8 * HR_GRAMMAR_MEAN_WORK; /* which saves this test time */
+    hr_matcher matcher = hr_matcher_start(copy, start, false);
+    uint64_t mask[WORDS], seed = 1;
+    size_t count = 0;
+    for (; hr_matcher_mask(&matcher, mask, WORDS, &error) == HR_OK; count++)
+        assert_true(count < 1000 && takes(&matcher, "abq"[random_bits(&seed) % 3]));
+    assert_fails(error.status, HR_ERROR_LIMIT, "for each of many");
+    hr_grammar_destroy(copy);
+    return count;
+}
+
+static void masks_that_stay_costly_meet_a_limit_at_one_place_in_every_copy(void **state)
+{
+    static const char costly[] = "[ab].{60}x";
+    hr_error error;
+    hr_grammar *g = NULL;
+    hr_expr start = HR_NOTHING;
+    assert_ok(hr_grammar_create(&g, &error));
+    assert_ok(hr_expr_pattern(g, costly, strlen(costly), HR_SPELL_PLAIN, &start, &error));
+    assert_ok(hr_grammar_finish(g, ((vocabulary *)*state)->tokenizer, &error));
+    const size_t count = tokens_before_the_limit(g, start);
+    assert_true(count > 0);
+    assert_int_equal(tokens_before_the_limit(g, start), count);
+    hr_grammar_destroy(g);
+}
+
 static void control_tokens_match_only_by_id_and_added_ones_as_bytes_too(void **state)
 {
     hr_error error;
@@ -363,6 +395,7 @@ int main(void)
         cmocka_unit_test(masks_of_random_grammars_hold_each_token_that_fits),
         cmocka_unit_test(masks_inside_strings_hold_each_token_that_fits),
         cmocka_unit_test(a_long_counted_text_stays_within_memory_and_can_be_rolled_back),
+        cmocka_unit_test(masks_that_stay_costly_meet_a_limit_at_one_place_in_every_copy),
         cmocka_unit_test(control_tokens_match_only_by_id_and_added_ones_as_bytes_too),
         cmocka_unit_test(a_token_outside_the_vocabulary_is_refused),
     };
