@@ -32,6 +32,8 @@ enum {
 hr_status hr_grammar_create(hr_grammar **grammar, hr_error *error);
 void hr_grammar_destroy(hr_grammar *grammar);
 hr_status hr_grammar_status(const hr_grammar *grammar, hr_error *error);
+/* Counts steps toward the limit. It is false after any failure. */
+bool hr_grammar_spend(hr_grammar *grammar, size_t work);
 /* Ends the building. It refuses a rule that was never defined, and left recursion. The tokenizer outlives the grammar;
  * its index of tokens is built here, once, so call this off the engine's thread. With NULL, matchers take only bytes.
  */

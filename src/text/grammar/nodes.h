@@ -91,9 +91,7 @@ static inline bool hr_grammar_failed(const hr_grammar *grammar)
 #define hr_grammar_fail(grammar, status, ...) \
     (hr_grammar_failed(grammar) ? (void)0 : hr_error_set(&(grammar)->failure, (status), __VA_ARGS__))
 
-/* These are false after any failure. */
-bool hr_grammar_spend(hr_grammar *grammar, size_t work);
-/* Like hr_grow, within HR_GRAMMAR_MAX_BYTES. */
+/* Like hr_grow, within HR_GRAMMAR_MAX_BYTES. It is false after any failure. */
 bool hr_grammar_grow(hr_grammar *grammar, void *pointer, size_t *capacity, size_t needed, size_t item_size);
 #define HR_GRAMMAR_GROW(grammar, array, capacity, needed) \
     ((needed) <= (capacity) || hr_grammar_grow((grammar), &(array), &(capacity), (needed), sizeof *(array)))

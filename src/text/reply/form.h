@@ -25,6 +25,7 @@ typedef struct hr_reply_form {
     bool prompt_may_reason; /* the template spells the markers of reasoning */
     bool owes_call;
     bool owes_json; /* if there is an answer */
+    bool is_loose;  /* no schema is strict, so a call whose tokens pass the grammar's limits goes on free */
     bool binds_all; /* the grammar holds from the first token, and not just from a trigger */
 
     hr_grammar *grammar; /* or NULL */

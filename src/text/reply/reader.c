@@ -99,6 +99,14 @@ static hr_status own_grammar(hr_reader *reader, hr_error *error)
     return reader->grammar != NULL ? HR_OK : hr_grammar_copy(reader->parser.form->grammar, &reader->grammar, error);
 }
 
+static hr_status unless_loose(hr_reader *reader, hr_status status)
+{
+    if (status != HR_ERROR_LIMIT || !reader->parser.form->is_loose)
+        return status;
+    reader->matcher.grammar = NULL;
+    return HR_OK;
+}
+
 static hr_status bind_all(hr_reader *reader, hr_error *error)
 {
     const hr_reply_form *form = reader->parser.form;
@@ -172,15 +180,15 @@ hr_status hr_reader_add(hr_reader *reader, int32_t token, bool is_last, hr_error
 {
     if (reader->matcher.grammar != NULL && token != HR_NO_TOKEN) {
         bool accepted = false;
-        HR_TRY(hr_matcher_accept(&reader->matcher, token, &accepted, error));
-        if (!accepted)
+        HR_TRY(unless_loose(reader, hr_matcher_accept(&reader->matcher, token, &accepted, error)));
+        if (!accepted && reader->matcher.grammar != NULL)
             return hr_fail(error, HR_ERROR_ARGUMENT, "token %d was drawn, but the form of the reply forbids it", token);
         /* With ignore_end, what follows the end of the calls is free. */
         if (hr_tokenizer_is_end(reader->tokenizer, token))
             reader->matcher.grammar = NULL;
     }
     HR_TRY(parse(reader, token, is_last, error));
-    return reader->parser.triggered.length > 0 ? bind_call(reader, error) : HR_OK;
+    return reader->parser.triggered.length > 0 ? unless_loose(reader, bind_call(reader, error)) : HR_OK;
 }
 
 bool hr_reader_is_bound(const hr_reader *reader)
@@ -195,6 +203,7 @@ hr_status hr_reader_mask(hr_reader *reader, const uint64_t **mask, hr_error *err
     *mask = form != NULL ? form->without_calls : NULL;
     if (form == NULL || reader->matcher.grammar == NULL)
         return HR_OK;
-    *mask = reader->mask;
-    return hr_matcher_mask(&reader->matcher, reader->mask, form->mask_words, error);
+    HR_TRY(unless_loose(reader, hr_matcher_mask(&reader->matcher, reader->mask, form->mask_words, error)));
+    *mask = reader->matcher.grammar != NULL ? reader->mask : NULL;
+    return HR_OK;
 }

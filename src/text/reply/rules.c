@@ -5,10 +5,14 @@
 
 enum { MAX_LEADING_SPACE = 4 };
 
+/* How much is kept of the schemas of tools that are not strict. Each step down follows a grammar that was too large. */
+typedef enum detail { WHOLE, NO_PATTERNS, NO_SCHEMAS } detail;
+
 typedef struct builder {
     hr_reply_form *form;
     hr_grammar *grammar;
     const hr_demands *demands;
+    detail detail;
 } builder;
 
 static hr_expr space(hr_grammar *g, uint32_t most)
@@ -93,6 +97,7 @@ static hr_status arguments(const builder *b, size_t index, hr_expr *expr, hr_err
     const hr_tool *tool = &b->demands->tools[index];
     const hr_syntax *syntax = &b->form->dialect.syntax;
     hr_schema_options options = {.name = tool->field, .lenient = !tool->is_strict, .only_objects = true};
+    options.no_patterns = options.lenient && b->detail == NO_PATTERNS;
     if (syntax->notation == HR_NOTATION_TAGS)
         options.banned = hr_expr_text(b->grammar, HR_TAG_CLOSE);
     if (syntax->notation == HR_NOTATION_GEMMA) {
@@ -100,9 +105,10 @@ static hr_status arguments(const builder *b, size_t index, hr_expr *expr, hr_err
         options.quote = from_pattern(b, syntax->quote);
         options.banned = hr_is_marker(*syntax->quote) ? HR_NOTHING : options.quote;
     }
+    const hr_json *json = options.lenient && b->detail == NO_SCHEMAS ? NULL : tool->schema;
     hr_schema *schema = NULL;
-    HR_TRY(hr_schema_open(b->grammar, tool->schema == NULL && tool->is_strict ? &no_parameters : tool->schema, &options,
-                          &schema, error));
+    HR_TRY(
+        hr_schema_open(b->grammar, json == NULL && tool->is_strict ? &no_parameters : json, &options, &schema, error));
     const hr_status status = syntax->notation == HR_NOTATION_TAGS ? tagged(b, index, schema, expr, error)
                                                                   : hr_schema_value(schema, expr, error);
     hr_schema_close(schema);
@@ -195,10 +201,11 @@ static hr_status whole_reply(const builder *b, bool may_reason, hr_roots *roots,
     return HR_OK;
 }
 
-hr_status hr_rules_build(hr_reply_form *form, const hr_demands *demands, bool may_reason, hr_error *error)
+static hr_status build(hr_reply_form *form, const hr_demands *demands, detail kept, bool may_reason, hr_error *error)
 {
+    hr_grammar_destroy(form->grammar);
     HR_TRY(hr_grammar_create(&form->grammar, error));
-    const builder b = {form, form->grammar, demands};
+    const builder b = {form, form->grammar, demands, kept};
     if (demands->tool_count > 0)
         HR_TRY(calls(&b, &form->roots.calls, error));
     if (form->binds_all)
@@ -206,5 +213,18 @@ hr_status hr_rules_build(hr_reply_form *form, const hr_demands *demands, bool ma
     const hr_status status = hr_grammar_finish(form->grammar, form->tokenizer, error);
     if (status != HR_OK)
         hr_error_prefix(error, "%s", demands->tool_count > 0 ? "tools" : "response_format");
+    return status;
+}
+
+hr_status hr_rules_build(hr_reply_form *form, const hr_demands *demands, bool may_reason, hr_error *error)
+{
+    size_t strict = 0;
+    for (size_t i = 0; i < demands->tool_count; i++)
+        strict += demands->tools[i].is_strict;
+    form->is_loose = strict == 0 && !demands->owes_json;
+    hr_status status = build(form, demands, WHOLE, may_reason, error);
+    for (detail kept = NO_PATTERNS; kept <= NO_SCHEMAS && status == HR_ERROR_LIMIT && strict < demands->tool_count;
+         kept++)
+        status = build(form, demands, kept, may_reason, error);
     return status;
 }

@@ -14,6 +14,7 @@ typedef struct hr_schema_options {
     /* What cannot be enforced or understood is left free, properties come in any order, and a schema that nothing
      * satisfies allows anything. */
     bool lenient;
+    bool no_patterns;  /* they count as keywords that cannot be enforced */
     bool only_objects; /* the whole value is an object, whatever else the schema allows */
     bool compact;      /* no white space between the parts of a value */
     bool bare_keys;    /* a key has no quotes, unless it holds white space, a quote or one of ,:{}[]<> */

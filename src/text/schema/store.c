@@ -7,7 +7,7 @@
 
 #include "base/utf8.h"
 
-enum { LONGEST_POINTER = 400 };
+enum { LONGEST_POINTER = 400, BYTES_PER_STEP = 32 };
 
 static void append_key(hr_bytes *pointer, const hr_json *key)
 {
@@ -76,6 +76,9 @@ bool hr_schema_spend(hr_schema *schema, size_t steps)
         fail_large(schema);
     else
         schema->work += steps;
+    /* The schemas of a request share a grammar, and its limit is theirs too. */
+    if (!hr_schema_failed(schema) && !hr_grammar_spend(schema->grammar, steps))
+        hr_grammar_status(schema->grammar, &schema->error);
     return !hr_schema_failed(schema);
 }
 
@@ -83,7 +86,7 @@ void *hr_schema_alloc(hr_schema *schema, size_t count, size_t size)
 {
     if (count > (HR_SCHEMA_MAX_BYTES - schema->bytes) / size)
         fail_large(schema);
-    if (hr_schema_failed(schema))
+    if (!hr_schema_spend(schema, count * size / BYTES_PER_STEP))
         return NULL;
     schema->bytes += count * size;
     void *memory = hr_arena_alloc(&schema->arena, count ? count : 1, size);

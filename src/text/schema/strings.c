@@ -90,7 +90,9 @@ static hr_status compile(hr_schema *schema, const char *pattern, size_t length, 
 bool hr_use_pattern(const hr_use *use, hr_shape *shape, const hr_json *pattern, hr_strings *strings)
 {
     hr_error error;
-    const hr_status status = compile(use->schema, pattern->string, pattern->count, strings, &error);
+    const hr_status status = use->schema->options.no_patterns
+                                 ? hr_fail(&error, HR_ERROR_UNSUPPORTED, "patterns are turned off")
+                                 : compile(use->schema, pattern->string, pattern->count, strings, &error);
     if (status == HR_OK)
         return true;
     hr_error_prefix(&error, "cannot be enforced");
