@@ -91,8 +91,8 @@ typedef struct hr_model_options {
     /* "generate", "embed" or "rerank". By default a model generates if it can, and otherwise does what it is for. */
     const char *task;
     const char *pooling; /* "mean", "cls" or "last": to embed with this, whatever the model declares; or NULL */
-    /* Most bytes in the KV cache; by default, what the device has left. Past it, sequences at rest give up their pages,
-     * and then the replies that started last wait, to be computed again to the same bits. */
+    /* Most bytes in the KV cache; by default, most of what the device has left. Past it, sequences at rest give up
+     * their pages, and then the replies that started last wait, to be computed again to the same bits. */
     uint64_t kv_limit;
 } hr_model_options;
 

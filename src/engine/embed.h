@@ -28,7 +28,7 @@ hr_status hr_embed_tokenize(const hr_model *model, const hr_embed_call *call, hr
 
 /* Takes the mean of a text's rows, of the plan's output width. */
 typedef hr_status hr_pooled_visitor(void *user, size_t index, const double *mean);
-/* Runs the texts, several to a step, and visits each in turn. Of the options it reads `progress` and `user`. */
+/* Runs one or more texts, several to a step, and visits each in turn. Of the options it reads `progress` and `user`. */
 hr_status hr_embed_run(hr_model *model, const int32_t *tokens, const hr_embed_text *texts, size_t count,
                        const hr_embed_options *options, hr_pooled_visitor *visit, void *user, hr_error *error);
 

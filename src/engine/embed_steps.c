@@ -115,8 +115,8 @@ static hr_status run_steps(batcher *b, hr_pooled_visitor *visit, void *user, hr_
 hr_status hr_embed_run(hr_model *model, const int32_t *tokens, const hr_embed_text *texts, size_t count,
                        const hr_embed_options *options, hr_pooled_visitor *visit, void *user, hr_error *error)
 {
-    size_t longest = 0;
-    for (size_t i = 0; i < count; i++)
+    size_t longest = texts[0].count;
+    for (size_t i = 1; i < count; i++)
         longest = hr_max(longest, texts[i].count);
     HR_TRY(hr_model_check_room(model, longest, error));
     const size_t width = model->plan.output_width;
