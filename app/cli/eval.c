@@ -2,6 +2,7 @@
  *
  * Windows overlap by half, and each scores the tokens that the one before it did not. So every token counts once,
  * and past the first window it has half a window or more before it. */
+#include "base/elementary.h"
 #include "base/json_out.h"
 #include "base/numbers.h"
 #include "base/utf8.h"
@@ -192,7 +193,7 @@ static hr_status score_text(evaluation *e, hr_progress *progress, hr_error *erro
             if (hr_progress_is_due(progress))
                 hr_progress_draw(progress, "evaluating %3.0f%%  %zu of %zu tokens  perplexity %.4f",
                                  100.0 * (double)e->score.tokens / (double)total, e->score.tokens, total,
-                                 exp(e->score.means[HR_EVAL_LOSS]));
+                                 hr_exp(e->score.means[HR_EVAL_LOSS]));
         }
     }
     return HR_OK;
@@ -218,7 +219,7 @@ static const figure figures[] = {
 static void write_figure(const evaluation *e, const figure *f, hr_bytes *out)
 {
     const double mean = e->score.means[f->measure];
-    const double value = f->exponential ? exp(mean) : mean;
+    const double value = f->exponential ? hr_exp(mean) : mean;
     const double spread = hr_eval_error(&e->score, f->measure) * (f->exponential ? value : 1);
     if (e->arguments->json) {
         hr_json_put_number(out, f->key, value);

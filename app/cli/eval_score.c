@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+#include "base/elementary.h"
+
 typedef struct job {
     const hr_eval_rows *rows;
     double values[HR_EVAL_MAX_ROWS][HR_EVAL_MEASURES];
@@ -21,11 +23,11 @@ static distribution summarise(const float *logits, const float *rival, size_t co
         best = logits[i] > logits[best] ? i : best;
     double total = 0, lead = 0;
     for (size_t i = 0; i < count; i++) {
-        const double weight = exp((double)logits[i] - logits[best]);
+        const double weight = hr_exp((double)logits[i] - logits[best]);
         total += weight;
         lead += weight > 0 ? weight * ((double)logits[i] - rival[i]) : 0;
     }
-    return (distribution){best, logits[best] + log(total), lead / total};
+    return (distribution){best, logits[best] + hr_log(total), lead / total};
 }
 
 static void score_row(void *context, size_t row, size_t thread)

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/elementary.h"
 #include "base/numbers.h"
 #include "base/sized.h"
 
@@ -29,7 +30,7 @@ static void apply_dense(const hr_dense *dense, const double *in, double *out)
         for (; i < dense->columns; i++)
             sums[0] += weights[i] * in[i];
         const double sum = sums[0] + sums[1] + sums[2] + sums[3];
-        out[row] = dense->has_tanh ? tanh(sum) : sum;
+        out[row] = dense->has_tanh ? hr_tanh(sum) : sum;
     }
 }
 
@@ -60,7 +61,7 @@ static hr_status write_result(void *user, size_t index, const double *mean)
         is_finite &= isfinite(mean[i]) != 0;
     if (pooling->task == HR_TASK_RERANK) {
         const double logit = width == 2 ? mean[0] - mean[1] : mean[0];
-        *out = (float)(pooling->has_sigmoid || r->call->options.normalize ? 1 / (1 + exp(-logit)) : logit);
+        *out = (float)(pooling->has_sigmoid || r->call->options.normalize ? 1 / (1 + hr_exp(-logit)) : logit);
     } else {
         write_vector(r, mean, out);
     }

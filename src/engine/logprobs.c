@@ -10,6 +10,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/elementary.h"
 #include "base/error.h"
 #include "base/numbers.h"
 
@@ -28,7 +29,7 @@ hr_status hr_logprobs_init(hr_logprobs *logprobs, size_t vocabulary, hr_error *e
     if (logprobs->powers == NULL)
         return hr_fail_memory(error);
     for (size_t step = 0; step < LAST_STEP; step++)
-        logprobs->powers[step] = exp(-(double)step / STEPS);
+        logprobs->powers[step] = hr_exp(-(double)step / STEPS);
     return HR_OK;
 }
 
@@ -105,7 +106,7 @@ void hr_logprobs_fill(hr_logprobs *logprobs, const float *logits, int32_t best, 
         }
         add_block(logprobs->powers, block, top, sums);
     }
-    const double log_total = log1p((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    const double log_total = hr_log1p((sums[0] + sums[1]) + (sums[2] + sums[3]));
     for (size_t i = 0; i < r.count; i++)
         r.at[i].logprob = r.at[i].logprob - top - log_total;
     piece->logprob = logits[piece->token] - top - log_total;

@@ -6,6 +6,7 @@
 
 #include <math.h>
 
+#include "base/elementary.h"
 #include "base/numbers.h"
 #include "models/tensors.h"
 
@@ -213,7 +214,7 @@ static hr_vector_id load_head_values(hr_loader *loader, const hr_delta *delta, c
     const size_t count = delta->state.value_heads;
     float *values = hr_read_values(loader, module, layer, 1, count);
     for (size_t i = 0; values && module == &rate && !loader->is_gguf && i < count; i++)
-        values[i] = (float)-exp((double)values[i]);
+        values[i] = (float)-hr_exp((double)values[i]);
     return hr_add_values(loader, module, layer, values, 1, count, to_gguf(delta, 0, 1));
 }
 

@@ -6,6 +6,7 @@
 
 #include <math.h>
 
+#include "base/elementary.h"
 #include "base/numbers.h"
 
 enum { MAX_PAIRS = HR_MAX_HEAD_SIZE / 2 };
@@ -130,7 +131,7 @@ static void scale_llama3(hr_loader *loader, const rope_config *config, frequenci
 
 static double yarn_scale(double factor, double strength)
 {
-    return factor <= 1 ? 1 : 0.1 * strength * log(factor) + 1;
+    return factor <= 1 ? 1 : 0.1 * strength * hr_log(factor) + 1;
 }
 
 static double load_yarn_scale(hr_loader *loader, const rope_config *config, double factor)
@@ -157,7 +158,7 @@ static double load_yarn_scale(hr_loader *loader, const rope_config *config, doub
 /* The pair, as a real number, that turns so many times in the original context. */
 static double pair_turning(const frequencies *f, double turns, size_t original)
 {
-    return (double)f->pairs * log((double)original / (turns * 2 * M_PI)) / log((double)f->base);
+    return (double)f->pairs * hr_log((double)original / (turns * 2 * M_PI)) / hr_log((double)f->base);
 }
 
 /* Pairs that turn often are left alone, those that turn less than once are slowed, and a ramp joins them. */
@@ -229,7 +230,7 @@ static void scale_long(hr_loader *loader, const hr_rope *rope, const rope_config
     if (loader->is_gguf)
         return;
     const double factor = hr_load_number(loader, parameter(config, NULL, "factor"), (double)own / (double)original);
-    const double usual = factor <= 1 || original == 1 ? 1 : sqrt(1 + log(factor) / log((double)original));
+    const double usual = factor <= 1 || original == 1 ? 1 : sqrt(1 + hr_log(factor) / hr_log((double)original));
     f->scale = hr_load_number(loader, parameter(config, scale_key, "attention_factor"), usual);
 }
 
@@ -354,7 +355,7 @@ int32_t hr_load_rope(hr_loader *loader, const hr_rope *rope)
     frequencies f = {.pairs = width / 2, .base = base, .scale = 1};
     for (size_t i = 0; i < f.pairs; i++) {
         const float exponent = (float)(2 * i) / (float)width;
-        f.periods[i] = (float)pow((double)base, (double)exponent); /* powf's last bit depends on the C library */
+        f.periods[i] = (float)hr_pow((double)base, (double)exponent);
         f.values[i] = 1 / f.periods[i];
     }
     if (loader->is_gguf)

@@ -13,6 +13,19 @@
 
 #include "base/numbers.h"
 
+/* A GPU has its own logarithms, and the host has ours. Both are good to the last bit but one, so only a race that is as
+ * close as that could have two winners. */
+#if defined(__CUDACC__)
+#define HR_LOG log
+#define HR_LOG1P log1p
+#define HR_LOG_FROM_BELOW log
+#else
+#include "base/elementary.h"
+#define HR_LOG hr_log
+#define HR_LOG1P hr_log1p
+#define HR_LOG_FROM_BELOW hr_log_from_below
+#endif
+
 enum {
     HR_ROW_BLOCK = 64, /* neighbouring tokens, which their maximum and one random number let us skip together */
     HR_MASS_BITS = 40,
@@ -60,7 +73,7 @@ HR_PORTABLE float hr_adjust(const hr_draw *draw, hr_adjustment adjustment, float
  * likely than the best has no mass, and is never kept. */
 HR_PORTABLE float hr_gap_of(double ratio, float temperature)
 {
-    return (float)fmin(fabs(log(fmax(ratio, ldexp(1.0, -HR_MASS_BITS)))) * temperature, (double)FLT_MAX);
+    return (float)fmin(fabs(HR_LOG(fmax(ratio, ldexp(1.0, -HR_MASS_BITS)))) * temperature, (double)FLT_MAX);
 }
 
 /* For top-p: 2^40 * exp(-gap / temperature), or 0 beyond `reach`, from plain f32 operations that every device rounds
@@ -127,15 +140,15 @@ HR_PORTABLE uint64_t hr_block_bits(const hr_draw *draw, size_t position, size_t 
  * The half is for rounding, which keeps this shortcut out of the rule. */
 HR_PORTABLE double hr_most_luck(uint64_t block_bits)
 {
-    return 0.5 - log(hr_uniform(block_bits) / (double)HR_ROW_BLOCK);
+    return 0.5 - HR_LOG_FROM_BELOW(hr_uniform(block_bits) / (double)HR_ROW_BLOCK);
 }
 
 /* The value in the race of token `i` of a block. */
 HR_PORTABLE double hr_race_value(const hr_draw *draw, uint64_t block_bits, size_t i, float gap)
 {
-    const double earliest = -log1p(-hr_uniform(block_bits)) / (double)HR_ROW_BLOCK;
-    const double later = i == block_bits % HR_ROW_BLOCK ? 0 : -log1p(-hr_uniform(hr_keyed_bits(block_bits, i)));
-    return -gap / (double)draw->temperature - log(earliest + later);
+    const double earliest = -HR_LOG1P(-hr_uniform(block_bits)) / (double)HR_ROW_BLOCK;
+    const double later = i == block_bits % HR_ROW_BLOCK ? 0 : -HR_LOG1P(-hr_uniform(hr_keyed_bits(block_bits, i)));
+    return -gap / (double)draw->temperature - HR_LOG(earliest + later);
 }
 
 #endif

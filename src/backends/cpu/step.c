@@ -1,8 +1,7 @@
 /* Running a plan's operations for one step on the CPU. */
-#include <math.h>
-
 #include "backends/cpu/operators.h"
 #include "backends/cpu/program.h"
+#include "base/elementary.h"
 
 typedef struct running {
     const hr_program *program;
@@ -25,11 +24,11 @@ static void find_turns(const void *job, size_t token)
         float *sines = cosines + 2 * rotation->pairs;
         const double scale = rotation->scale != 0 ? rotation->scale : 1;
         for (size_t pair = 0; pair < rotation->pairs; pair++) {
-            const double angle = (float)program->places[token].position * rotation->frequencies[pair];
+            const hr_sine_cosine turn = hr_sincos((float)program->places[token].position * rotation->frequencies[pair]);
             const size_t first = rotation->neighbours ? 2 * pair : pair;
             const size_t second = rotation->neighbours ? first + 1 : pair + rotation->pairs;
-            cosines[first] = cosines[second] = (float)(scale * cos(angle));
-            sines[second] = (float)(scale * sin(angle));
+            cosines[first] = cosines[second] = (float)(scale * turn.cosine);
+            sines[second] = (float)(scale * turn.sine);
             sines[first] = -sines[second];
         }
     }

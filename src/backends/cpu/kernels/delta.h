@@ -5,6 +5,7 @@
  *
  * Order: k S and q S are each one chain of fused multiply-adds over the keys, from zero, wherever a token lies in its
  * block or its run. The decay multiplies k S after that sum. */
+#include "base/elementary.h"
 
 enum { DELTA_TOKENS = 8, STRIPE_VECTORS = HR_STRIPE / HR_LANES };
 
@@ -56,9 +57,9 @@ static void prepare_token(const hr_delta_head *head, size_t token, delta_token *
         __builtin_prefetch(head->out + token * shape->value_heads * shape->value_size + i, 1, 2);
     }
     const float alpha = head->alpha[token * shape->value_heads] + head->alpha_bias;
-    const float exponent = head->rate * (alpha > 20 ? alpha : log1pf(expf(alpha)));
-    out->decay = exponent < -40 ? 0 : expf(exponent); /* or S could turn subnormal and slow */
-    out->beta = 1 / (1 + expf(-head->beta[token * shape->value_heads]));
+    const float exponent = head->rate * (alpha > 20 ? alpha : (float)hr_log1p(hr_exp(alpha)));
+    out->decay = exponent < -40 ? 0 : (float)hr_exp(exponent); /* or S could turn subnormal and slow */
+    out->beta = 1 / (1 + (float)hr_exp(-head->beta[token * shape->value_heads]));
 }
 
 /* One value of a query or a key, in every lane. */
