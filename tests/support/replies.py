@@ -50,7 +50,7 @@ TURNS = {
     "mistral": REASON % ("[THINK]", "[/THINK]") + "{{ m.content }}" + EACH + "[TOOL_CALLS]{{ n }}[ARGS]{{ a | tojson }}"
     "{% endfor %}",
     "gemma4": """{% macro w(v) %}{% if v is string %}<|"|>{{ v }}<|"|>{% elif v is mapping %}{{ '{' }}"""
-    "{% for k in v %}{{ ',' if not loop.first }}{{ k }}:{{ w(v[k]) }}{% endfor %}}{% elif v is iterable %}["
+    "{% for k in v | sort %}{{ ',' if not loop.first }}{{ k }}:{{ w(v[k]) }}{% endfor %}}{% elif v is iterable %}["
     "{% for x in v %}{{ ',' if not loop.first }}{{ w(x) }}{% endfor %}]{% else %}{{ v | tojson }}{% endif %}"
     "{% endmacro %}" + REASON % ("<|channel>thought\n", "\n<channel|>") + "{{ m.content }}" + EACH
     + "<|tool_call>call:{{ n }}{{ w(a) }}<tool_call|>{% endfor %}",

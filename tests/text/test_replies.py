@@ -108,6 +108,15 @@ def test_what_only_looks_like_markup_is_answer(tmp_path, syntax, text, request_)
         assert model.recite(0, request_).blocks == [("answer", text)]
 
 
+@pytest.mark.parametrize("strict", [False, True])
+def test_gemma_writes_keys_sorted_and_may_space_or_quote_them(tmp_path, strict):
+    tools = [tool("f", dict.fromkeys("fedCb", NUMBER) | {"a": {"type": "object"}}, strict=strict)]
+    text = "<|tool_call>call:f{a:{LLM Chain:[ true ],Qx:yQ: Q z Q},b:2, C: 3,d:4,e:5,f:6}<tool_call|>"
+    with actor(tmp_path, "gemma4", [text.replace("Q", '<|"|>')]) as model:
+        arguments = {"a": {"LLM Chain": [True], "x:y": " z "}, "b": 2, "C": 3, "d": 4, "e": 5, "f": 6}
+        assert model.recite(0, {"tools": tools}).calls == [("f", arguments)]
+
+
 def test_a_model_that_never_learnt_tools_makes_one_call_unless_asked_for_more(tmp_path):
     with actor(tmp_path, "none", [written("hermes", "", CALLS[1:] * 2)]) as model:
         assert model.say(0, REQUEST).calls == CALLS[1:]

@@ -88,11 +88,13 @@ static size_t read_gemma(hr_arguments *a, char byte, hr_bytes *json)
     if (a->in_string) {
         put_escaped(json, &byte, 1);
     } else if (byte != '\0' && strchr(",:{}[]", byte) != NULL) {
+        while (a->word.length > 0 && hr_is_space(a->word.data[a->word.length - 1]))
+            hr_bytes_truncate(&a->word, a->word.length - 1);
         if (a->word.length > 0)
             put_word(a, byte == ':' ? 0 : HR_SCHEMA_ANY, json);
         read_json(a, byte, json);
         hr_bytes_append_text(json, byte == ',' || byte == ':' ? " " : "");
-    } else if (!hr_is_space(byte)) {
+    } else if (a->word.length > 0 || !hr_is_space(byte)) {
         hr_bytes_append_byte(&a->word, byte);
     }
     return 1;

@@ -101,7 +101,7 @@ static hr_status arguments(const builder *b, size_t index, hr_expr *expr, hr_err
     if (syntax->notation == HR_NOTATION_TAGS)
         options.banned = hr_expr_text(b->grammar, HR_TAG_CLOSE);
     if (syntax->notation == HR_NOTATION_GEMMA) {
-        options.compact = options.bare_keys = true;
+        options.sorted_keys = options.bare_keys = true;
         options.quote = from_pattern(b, syntax->quote);
         options.banned = hr_is_marker(*syntax->quote) ? HR_NOTHING : options.quote;
     }

@@ -44,7 +44,7 @@ typedef struct hr_framing {
 
 typedef enum hr_notation {
     HR_NOTATION_JSON,
-    HR_NOTATION_GEMMA, /* JSON with bare keys, and a marker on both sides of a string that has no escapes */
+    HR_NOTATION_GEMMA, /* JSON with bare, sorted keys, and a marker on both sides of a string that has no escapes */
     HR_NOTATION_TAGS,  /* <parameter=key>value</parameter>, where only the schema tells a string from JSON */
 } hr_notation;
 

@@ -16,8 +16,8 @@ typedef struct hr_schema_options {
     bool lenient;
     bool no_patterns;  /* they count as keywords that cannot be enforced */
     bool only_objects; /* the whole value is an object, whatever else the schema allows */
-    bool compact;      /* no white space between the parts of a value */
-    bool bare_keys;    /* a key has no quotes, unless it holds white space, a quote or one of ,:{}[]<> */
+    bool sorted_keys;  /* where properties keep an order, it is that of Jinja's dictsort */
+    bool bare_keys;    /* a key needs no quotes, unless it holds a quote or one of ,:{}[]<>, or has a space at an end */
     hr_expr quote;     /* if given, this stands on both sides of a string, which then has no escapes */
     hr_expr banned;    /* if given, a regular expression that matches nowhere in a string or key, as written */
 } hr_schema_options;

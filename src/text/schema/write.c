@@ -7,8 +7,6 @@ enum { DEEPEST_INDENT = 64 };
 hr_expr hr_write_gap(hr_schema *schema)
 {
     hr_grammar *grammar = schema->grammar;
-    if (schema->options.compact)
-        return HR_EPSILON;
     const hr_expr indent = HR_CHOICE(grammar, hr_expr_repeat(grammar, hr_expr_text(grammar, " "), 0, DEEPEST_INDENT),
                                      hr_expr_repeat(grammar, hr_expr_text(grammar, "\t"), 1, DEEPEST_INDENT / 4));
     return HR_CHOICE(grammar, HR_EPSILON, hr_expr_text(grammar, " "),

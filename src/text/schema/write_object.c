@@ -1,7 +1,9 @@
 /* Writing objects, between braces or as tags: their keys, and the order and number of their members. */
 #include "text/schema/shapes.h"
 
+#include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 /* Any order takes a state for each subset. */
 enum { MOST_IN_ANY_ORDER = 5 };
@@ -13,16 +15,19 @@ typedef struct layout {
     hr_expr *members; /* one for each property, and then one for all other keys */
 } layout;
 
-static hr_expr write_key(hr_schema *schema, hr_strings keys, bool declared)
+static hr_expr write_key(hr_schema *schema, hr_strings keys)
 {
     hr_grammar *grammar = schema->grammar;
     if (!schema->options.bare_keys)
         return hr_write_quoted(schema, keys);
     const hr_expr marks =
         HR_CHOICE(grammar, hr_expr_byte_range(grammar, 0, ' '), hr_expr_byte_set(grammar, "\"',:{}[]<>"));
-    const hr_expr words = hr_expr_except(grammar, hr_expr_without(grammar, marks), HR_EPSILON);
+    const hr_expr word = hr_expr_except(grammar, hr_expr_without(grammar, marks), HR_EPSILON);
+    const hr_expr words =
+        HR_SEQUENCE(grammar, word,
+                    hr_expr_repeat(grammar, HR_SEQUENCE(grammar, hr_expr_text(grammar, " "), word), 0, HR_UNBOUNDED));
     const hr_expr bare = hr_write_unbanned(schema, hr_expr_both(grammar, keys.plain, words));
-    return bare == HR_NOTHING && declared ? hr_write_quoted(schema, keys) : bare;
+    return HR_CHOICE(grammar, bare, hr_write_quoted(schema, keys));
 }
 
 /* The raw texts that a reader could take for a value of one of `types`, and some more. */
@@ -96,9 +101,8 @@ static hr_expr write_member(hr_schema *schema, const layout *laid, hr_strings ke
     if (keys.plain == HR_NOTHING)
         return HR_NOTHING;
     if (!laid->tags) {
-        const hr_expr space =
-            schema->options.compact ? HR_EPSILON : hr_expr_optional(grammar, hr_expr_text(grammar, " "));
-        const hr_expr key = write_key(schema, keys, name != NULL);
+        const hr_expr space = hr_expr_optional(grammar, hr_expr_text(grammar, " "));
+        const hr_expr key = write_key(schema, keys);
         return HR_SEQUENCE(grammar, key, hr_expr_text(grammar, ":"), space, hr_write_term(schema, term));
     }
     hr_expr key = keys.plain;
@@ -237,14 +241,32 @@ static hr_expr write_body(hr_schema *schema, const hr_shape *shape, layout *laid
     return in_any_order(schema->grammar, laid, required, required_count, optional, required + count);
 }
 
+static int compare_names(const void *a, const void *b)
+{
+    const char *first = ((const hr_property *)a)->name->string, *second = ((const hr_property *)b)->name->string;
+    const int order = strcasecmp(first, second);
+    return order != 0 ? order : strcmp(first, second);
+}
+
+static hr_shape sorted(hr_schema *schema, hr_shape shape)
+{
+    hr_property *copy = hr_schema_alloc(schema, shape.property_count, sizeof *copy);
+    if (copy) {
+        shape.properties = memcpy(copy, shape.properties, shape.property_count * sizeof *copy);
+        qsort(copy, shape.property_count, sizeof *copy, compare_names);
+    }
+    return shape;
+}
+
 hr_expr hr_write_object(hr_schema *schema, const hr_shape *shape)
 {
     hr_grammar *grammar = schema->grammar;
+    const hr_shape ordered = schema->options.sorted_keys && shape->property_count > 1 ? sorted(schema, *shape) : *shape;
     const hr_expr gap = hr_write_gap(schema);
     const hr_expr brace = hr_expr_text(grammar, "}");
     layout laid = {
         .separator = hr_write_comma(schema), .close = HR_SEQUENCE(grammar, gap, brace), .close_empty = brace};
-    const hr_expr body = write_body(schema, shape, &laid);
+    const hr_expr body = write_body(schema, &ordered, &laid);
     return HR_SEQUENCE(grammar, hr_expr_text(grammar, "{"), gap, body);
 }
 

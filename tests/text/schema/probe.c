@@ -37,7 +37,7 @@ static hr_status compile(hr_grammar *grammar, const hr_json *job, hr_expr *expr,
 {
     hr_schema_options options = {.lenient = hr_json_bool(hr_json_get(job, "lenient"), false)};
     if (hr_json_bool(hr_json_get(job, "gemma"), false)) {
-        options.compact = options.bare_keys = true;
+        options.sorted_keys = options.bare_keys = true;
         options.quote = options.banned = hr_expr_text(grammar, "<|\"|>");
     }
     if (!hr_json_bool(hr_json_get(job, "tags"), false))

@@ -251,8 +251,8 @@ def test_a_lenient_schema_keeps_what_it_can_in_any_order(holds):
 
 def test_strings_with_no_escapes_and_bare_keys(holds):
     schema = record(["a"], a=STRING | {"maxLength": 7}, **{"b:c": INTEGER}) | {"additionalProperties": True}
-    good = ['{a:Q"\\\nQ}', "{a:QQ,Qb:cQ:1,d:[{e:null}]}"]
-    bad = ['{"a":"x"}', "{a: QQ}", "{a:QxQyQ}", "{a:Q12345678Q}", "{a:QQ,a:1}"]
+    good = ['{a:Q"\\\nQ}', "{a:QQ,Qb:cQ:1,d:[{e:null}]}", "{QaQ: QQ, b c: 1}"]
+    bad = ['{"a":"x"}', "{a :QQ}", "{a:QQ,QaQ:1}", "{a:QxQyQ}", "{a:Q12345678Q}", "{a:QQ,a:1}"]
     holds(schema, *([text.replace("Q", '<|"|>') for text in texts] for texts in (good, bad)), gemma=True)
 
 
