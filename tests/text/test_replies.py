@@ -117,6 +117,17 @@ def test_gemma_writes_keys_sorted_and_may_space_or_quote_them(tmp_path, strict):
         assert model.recite(0, {"tools": tools}).calls == [("f", arguments)]
 
 
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_value_in_xml_may_be_xml(tmp_path, strict):
+    xml = "<a>\n  <parameter>1</parameter>\n  <parameter>\n  </parameter>\n</a></parameter>"
+    tools = [tool("f", {"s": TEXT, "any": {"type": ["string", "object"]}, "list": {"type": "array"}}, strict=strict)]
+    calls = [("f", {"s": xml, "any": {"k": xml}, "list": [xml]})]
+    texts = [written("xml", "", calls)]
+    texts += [texts[0].replace("\n</parameter>", "</parameter>")] * (not strict)
+    with actor(tmp_path, "xml", texts, "added") as model:
+        assert [model.recite(i, {"tools": tools}).calls for i in range(len(texts))] == [calls] * len(texts)
+
+
 def test_a_model_that_never_learnt_tools_makes_one_call_unless_asked_for_more(tmp_path):
     with actor(tmp_path, "none", [written("hermes", "", CALLS[1:] * 2)]) as model:
         assert model.say(0, REQUEST).calls == CALLS[1:]
@@ -215,7 +226,7 @@ STRICT = {
 }
 WALKED = [tool("one", STRICT, strict=True), tool("one_more", {"n": {"enum": [1, 2]}}), tool("never", {})]
 PIECES = [b'"}', b'":', b"},", b">\n", b">x", b"\n</", b"think>", b"think>{", b"think>no", b"null", b"12"]
-CLOSERS = {b'"': 5, b"}": 4, b",": 3, "<|im_end|>": 6, b" ": -3, b"\t": -3, b"\n": 0, b"]": 4, b"\n</": 3}
+CLOSERS = {b'"': 5, b"}": 4, b",": 3, "<|im_end|>": 6, b" ": -3, b"\t": -3, b"\r": -3, b"\n": 0, b"]": 4, b"\n</": 3}
 
 
 def walks(model, syntax, request, count):
@@ -264,7 +275,7 @@ def test_a_call_that_a_free_reply_starts_is_bound_and_none_forbids_it(tmp_path, 
     text = "<|python_tag|>" * (syntax == "llama") + text
     request = {"tools": WALKED[1:2], "adapt": True, "parallel_tool_calls": False}
     with actor(tmp_path, syntax, [text], room=400) as model:
-        assert model.say(0, request, biases={b" ": -3, b"\n": -1, b"\t": -3}).calls in (
+        assert model.say(0, request, biases={b" ": -3, b"\n": -1, b"\t": -3, b"\r": -3}).calls in (
             [("one_more", {"n": n})] for n in (1, 2)
         )
         reply = model.say(0, request | {"tool_choice": "none"}, max_tokens=len(model.scripts[0]))

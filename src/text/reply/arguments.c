@@ -149,9 +149,8 @@ static void read_unsure(hr_arguments *a, char byte, hr_bytes *json)
 
 static size_t read_value(hr_arguments *a, hr_match *input, hr_bytes *json)
 {
-    /* JSON may hold the closing tag in a string of its own. */
-    const bool is_shielded = a->in_string && !(a->types & HR_SCHEMA_STRING);
-    const hr_verdict closes = is_shielded ? HR_NO : hr_pattern_match(HR_OPTIONAL("\n") HR_TAG_CLOSE, input);
+    const char byte = input->text.text[0];
+    const hr_verdict closes = hr_pattern_match(HR_VALUE_END, input);
     if (closes == HR_NOT_YET)
         return 0;
     if (closes == HR_YES) {
@@ -159,17 +158,14 @@ static size_t read_value(hr_arguments *a, hr_match *input, hr_bytes *json)
             put_word(a, a->types, json);
         hr_bytes_append_text(json, a->tag == HR_TAG_STRING ? "\"" : "");
         a->tag = HR_TAG_BETWEEN;
-        return input->length;
+        return (byte == '\n') + strlen(HR_TAG_CLOSE);
     }
-    const char byte = input->text.text[0];
-    if (a->tag == HR_TAG_UNSURE) {
+    if (a->tag == HR_TAG_UNSURE)
         read_unsure(a, byte, json);
-    } else if (a->tag == HR_TAG_STRING) {
+    else if (a->tag == HR_TAG_STRING)
         put_escaped(json, &byte, 1);
-    } else {
-        follow(a, byte);
+    else
         hr_bytes_append_byte(json, byte);
-    }
     return 1;
 }
 

@@ -7,6 +7,9 @@
 
 #define HR_TAG_OPEN HR_SPACE "<parameter="
 #define HR_TAG_CLOSE "</parameter>"
+/* A value may be XML itself, so the tag ends it only at the start of a line, or with the call's markup after it. */
+#define HR_VALUE_END \
+    HR_EITHER "\n" HR_TAG_CLOSE HR_OR HR_TAG_CLOSE HR_TAG_OPEN HR_OR HR_TAG_CLOSE HR_SPACE "</function>" HR_DONE
 
 typedef struct hr_arguments {
     const hr_syntax *syntax;

@@ -17,7 +17,7 @@ typedef struct builder {
 
 static hr_expr space(hr_grammar *g, uint32_t most)
 {
-    return hr_expr_repeat(g, hr_expr_byte_set(g, " \n\t"), 0, most);
+    return hr_expr_repeat(g, hr_expr_byte_set(g, " \n\t\r"), 0, most);
 }
 
 static hr_expr one_sign(const builder *b, char sign)
@@ -99,7 +99,7 @@ static hr_status arguments(const builder *b, size_t index, hr_expr *expr, hr_err
     hr_schema_options options = {.name = tool->field, .lenient = !tool->is_strict, .only_objects = true};
     options.no_patterns = options.lenient && b->detail == NO_PATTERNS;
     if (syntax->notation == HR_NOTATION_TAGS)
-        options.banned = hr_expr_text(b->grammar, HR_TAG_CLOSE);
+        options.banned = from_pattern(b, HR_VALUE_END);
     if (syntax->notation == HR_NOTATION_GEMMA) {
         options.sorted_keys = options.bare_keys = true;
         options.quote = from_pattern(b, syntax->quote);
