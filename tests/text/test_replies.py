@@ -77,6 +77,12 @@ def test_every_split_gives_the_same_parts(tmp_path, syntax, kind):
     [
         ("harmony", '<|channel|>commentary to=functions.get <|constrain|>json<|message|>{}'),
         ("harmony", "<|channel|>analysis to=functions.get<|message|>{}"),
+        ("harmony", "<|channel|>analysis to=functions.get code<|message|>{}"),
+        ("hermes", '<tool_call>{"name":"get","arguments":{}}</tool_call>\n\n'),
+        ("hermes", '\n<think>\n</think><tool_call>{"name":"get","arguments":{}}</tool_call>'),
+        ("gemma4", "<|tool_call>call:get{}<tool_call|>\n"),
+        ("gemma4", "<|channel>thought\n<|tool_call>call:get{}<tool_call|>"),
+        ("mistral", "[THINK][TOOL_CALLS]get[ARGS]{}"),
         ("llama", '<|python_tag|>{"type": "function", "name": "get", "parameters": {}}'),
         ("hermes", '\n\n<tool_call>{"name":"get","arguments":{}}</tool_call>\n'),
         ("xml", "<function=get>\n</function>\n</tool_call>"),
@@ -86,8 +92,18 @@ def test_every_split_gives_the_same_parts(tmp_path, syntax, kind):
     ],
 )  # fmt: skip
 def test_other_ways_that_models_write_a_call(tmp_path, syntax, text):
-    with actor(tmp_path, syntax, [text]) as model:
-        assert model.recite(0, REQUEST).blocks == [("call", "get"), ("arguments", "{}")]
+    with actor(tmp_path, syntax, [text], "added" if syntax in ("hermes", "xml") else "control") as model:
+        for request in (REQUEST, REQUEST | {"tool_choice": "required"}, REQUEST | AS_JSON):
+            assert model.recite(0, request).blocks == [("call", "get"), ("arguments", "{}")]
+
+
+def test_a_message_to_the_assistant_is_no_call_in_harmony(tmp_path):
+    text = "<|channel|>commentary to=assistant<|channel|>analysis<|message|>Hm<|end|><|start|>assistant"
+    texts = [text + "<|channel|>final<|message|>So", text + " to=functions.get<|message|>{}", " to=python"]
+    with actor(tmp_path, "harmony", texts) as model:
+        assert model.recite(0, REQUEST).blocks == [("reasoning", "Hm"), ("answer", "So")]
+        assert model.recite(1, REQUEST).calls == [("get", {})]
+        assert model.say(2, REQUEST, max_tokens=5).tokens[4] != model.ids[b"p"]
 
 
 @pytest.mark.parametrize(
@@ -96,7 +112,8 @@ def test_other_ways_that_models_write_a_call(tmp_path, syntax, text):
         ("hermes", "a <tool_cal> <think> b </think>\n\n", REQUEST),
         ("hermes", " <thin", REQUEST),
         ("hermes", '<tool_call>\n{"name": "get", "arguments": {}}\n</tool_call>', {}),
-        ("xml", "<function=other>", REQUEST),
+        ("xml", "<function=other>\n", REQUEST),
+        ("xml", "Write <function=get>, and so on.", REQUEST),
         ("llama", '{"name": "Ada", "parameters": {}}', REQUEST),
         ("llama", '{"name": "get", "age": 3}', REQUEST),
         ("llama", 'Write {"name": "get", "parameters": {}}', REQUEST),

@@ -120,17 +120,24 @@ static size_t take_byte(hr_parser *p, char byte)
     return 1;
 }
 
+static hr_verdict match_either(const char *first, const char *second, hr_match *input)
+{
+    const hr_verdict verdict = hr_pattern_match(first, input);
+    return verdict == HR_NO ? hr_pattern_match(second, input) : verdict;
+}
+
 static hr_verdict find_trigger(const hr_parser *p, hr_match *input)
 {
     const hr_syntax *syntax = &p->dialect->syntax;
     if (p->reads_prompt || !(syntax->from & p->place))
         return HR_NO;
-    const bool is_first = !p->has_text && p->place != HR_IN_REASONING;
-    /* What the grammar lets through as reasoning, or inside a JSON answer, is no call. */
-    if (p->place == HR_IN_REASONING ? p->form->binds_all : p->form->owes_json && !p->form->owes_call && !is_first)
+    if (p->place == HR_IN_REASONING)
+        return hr_pattern_match(syntax->trigger, input);
+    /* What the grammar lets through inside a JSON answer is no call. */
+    if (p->form->owes_json && !p->form->owes_call && p->has_text)
         return HR_NO;
-    const hr_verdict verdict = hr_pattern_match(syntax->trigger, input);
-    return verdict == HR_NO && is_first ? hr_pattern_match(syntax->first_trigger, input) : verdict;
+    const hr_verdict verdict = match_either(syntax->trigger, syntax->bare_head, input);
+    return verdict == HR_NO && !p->has_text ? hr_pattern_match(syntax->first_trigger, input) : verdict;
 }
 
 static size_t step_in_frame(hr_parser *p, hr_match *input)
@@ -178,12 +185,12 @@ static size_t begin_call(hr_parser *p, const hr_match *head)
 
 static size_t step_in_head(hr_parser *p, hr_match *input)
 {
-    const hr_verdict verdict = hr_pattern_match(p->dialect->syntax.head, input);
+    const hr_verdict verdict = match_either(p->dialect->syntax.head, p->dialect->syntax.bare_head, input);
     if (verdict != HR_NO)
         return verdict == HR_YES ? begin_call(p, input) : WAIT;
-    /* It only looked like a call. */
     hr_bytes_truncate(&p->triggered, 0);
-    p->place = p->before_call & HR_IN_TEXT ? p->before_call : HR_IN_HEADER;
+    p->was_no_call = true;
+    p->place = p->before_call == HR_IN_RECIPIENT ? HR_IN_HEADER : p->before_call;
     return take_byte(p, input->text.text[0]);
 }
 

@@ -44,6 +44,7 @@ typedef struct hr_parser {
     /* The caller takes these, and empties them. */
     hr_parts parts;
     hr_bytes triggered; /* all that had come from a trigger on, when it was found */
+    bool was_no_call;   /* a trigger led to none */
 } hr_parser;
 
 /* Reads what it can of the held text, and with `is_whole` all of it. */

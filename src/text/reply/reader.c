@@ -188,6 +188,9 @@ hr_status hr_reader_add(hr_reader *reader, int32_t token, bool is_last, hr_error
             reader->matcher.grammar = NULL;
     }
     HR_TRY(parse(reader, token, is_last, error));
+    if (reader->parser.was_no_call && !reader->parser.form->binds_all)
+        reader->matcher.grammar = NULL;
+    reader->parser.was_no_call = false;
     return reader->parser.triggered.length > 0 ? unless_loose(reader, bind_call(reader, error)) : HR_OK;
 }
 

@@ -143,7 +143,8 @@ static hr_expr before_name(const builder *b, const char *head)
     return from_part(b, head, strcspn(head, HR_NAME));
 }
 
-static hr_status calls(const builder *b, hr_expr *expr, hr_error *error)
+/* Sets the root, and in `marked` those of its texts that start with the trigger. */
+static hr_status calls(const builder *b, hr_expr *marked, hr_error *error)
 {
     hr_grammar *g = b->grammar;
     const hr_syntax *syntax = &b->form->dialect.syntax;
@@ -151,9 +152,14 @@ static hr_status calls(const builder *b, hr_expr *expr, hr_error *error)
     HR_TRY(named_call(b, &call, error));
     if (syntax->next != NULL && b->demands->is_parallel)
         more = hr_expr_repeat(g, HR_SEQUENCE(g, before_name(b, syntax->next), call), 0, HR_UNBOUNDED);
-    /* Some templates put a newline before the end of the turn. */
-    *expr = HR_SEQUENCE(g, before_name(b, syntax->head), call, more, from_pattern(b, syntax->last),
-                        space(g, syntax->drops_newlines));
+    /* The turn may end after any space that may start another call, or that space would commit the model to one. */
+    const hr_expr rest = HR_SEQUENCE(g, call, more, from_pattern(b, syntax->last), space(g, HR_MAX_SPACE));
+    hr_expr *root = &b->form->roots.calls;
+    *root = *marked = HR_SEQUENCE(g, before_name(b, syntax->head), rest);
+    if (syntax->bare_head != NULL)
+        *root = HR_CHOICE(g, *root, HR_SEQUENCE(g, before_name(b, syntax->bare_head), rest));
+    if (syntax->false_start != NULL && !b->form->binds_all)
+        *root = HR_CHOICE(g, *root, from_pattern(b, syntax->false_start));
     return HR_OK;
 }
 
@@ -172,18 +178,29 @@ static hr_status answer(const builder *b, hr_expr *expr, hr_error *error)
     return HR_OK;
 }
 
-/* Any text, and the marker that ends it. No end of the turn is among that. */
-static hr_expr reasoning(const builder *b)
+static hr_expr as_text(const builder *b, const char *marker)
 {
+    return hr_is_marker(*marker) ? HR_NOTHING : from_pattern(b, marker);
+}
+
+/* Any text, and then the marker that ends it and `after`, or calls if their trigger counts there. No end of the turn is
+ * among that text. */
+static hr_expr reasoning(const builder *b, hr_expr after, hr_expr marked_calls)
+{
+    hr_grammar *g = b->grammar;
+    const hr_syntax *syntax = &b->form->dialect.syntax;
     const char *close = b->form->dialect.framing.close;
     if (close == NULL)
         return HR_NOTHING;
-    if (!hr_is_marker(*close))
-        return hr_expr_through(b->grammar, from_pattern(b, close));
-    return HR_SEQUENCE(b->grammar, hr_expr_any_text(b->grammar, HR_SPELL_PLAIN), from_pattern(b, close));
+    hr_expr ends = as_text(b, close), rest = HR_SEQUENCE(g, from_pattern(b, close), after);
+    if (syntax->from & HR_IN_REASONING) {
+        ends = HR_CHOICE(g, ends, as_text(b, syntax->trigger));
+        rest = HR_CHOICE(g, rest, marked_calls);
+    }
+    return HR_SEQUENCE(g, hr_expr_without(g, ends), rest);
 }
 
-static hr_status whole_reply(const builder *b, bool may_reason, hr_roots *roots, hr_error *error)
+static hr_status whole_reply(const builder *b, bool may_reason, hr_expr marked_calls, hr_roots *roots, hr_error *error)
 {
     hr_grammar *g = b->grammar;
     const hr_framing *framing = &b->form->dialect.framing;
@@ -195,9 +212,11 @@ static hr_status whole_reply(const builder *b, bool may_reason, hr_roots *roots,
     roots->answer = HR_SEQUENCE(g, space(g, MAX_LEADING_SPACE), HR_CHOICE(g, text, in_text));
     roots->opening = HR_CHOICE(g, HR_SEQUENCE(g, from_pattern(b, framing->answer), roots->answer),
                                HR_SEQUENCE(g, from_pattern(b, syntax->lead), in_header));
-    roots->reasoning = HR_SEQUENCE(g, reasoning(b), roots->opening);
+    roots->reasoning = reasoning(b, roots->opening, marked_calls);
+    const hr_expr open =
+        HR_SEQUENCE(g, space(g, framing->drops_newlines ? MAX_LEADING_SPACE : 0), from_pattern(b, framing->open));
     if (may_reason)
-        roots->opening = HR_CHOICE(g, roots->opening, HR_SEQUENCE(g, from_pattern(b, framing->open), roots->reasoning));
+        roots->opening = HR_CHOICE(g, roots->opening, HR_SEQUENCE(g, open, roots->reasoning));
     return HR_OK;
 }
 
@@ -206,10 +225,11 @@ static hr_status build(hr_reply_form *form, const hr_demands *demands, detail ke
     hr_grammar_destroy(form->grammar);
     HR_TRY(hr_grammar_create(&form->grammar, error));
     const builder b = {form, form->grammar, demands, kept};
+    hr_expr marked_calls = HR_NOTHING;
     if (demands->tool_count > 0)
-        HR_TRY(calls(&b, &form->roots.calls, error));
+        HR_TRY(calls(&b, &marked_calls, error));
     if (form->binds_all)
-        HR_TRY(whole_reply(&b, may_reason, &form->roots, error));
+        HR_TRY(whole_reply(&b, may_reason, marked_calls, &form->roots, error));
     const hr_status status = hr_grammar_finish(form->grammar, form->tokenizer, error);
     if (status != HR_OK)
         hr_error_prefix(error, "%s", demands->tool_count > 0 ? "tools" : "response_format");

@@ -21,7 +21,7 @@ static const hr_framing framings[] = {
                            {"<|end|>", ANYWHERE, HR_IN_ROLE, .needs_form = true}},
                  .open = "<|channel|>analysis<|message|>",
                  .close = "<|end|><|start|>assistant",
-                 .answer = "<|channel|>final" HR_OPTIONAL(" <|constrain|>json") "<|message|>"},
+                 .answer = "<|channel|>final" HR_EITHER " <|constrain|>json" HR_OR " json" HR_OR HR_DONE "<|message|>"},
     [GEMMA] = {.markers = {"<|channel>", "<channel|>", "<|turn>"},
                .moves = {{"<|channel>", ANYWHERE, HR_IN_TITLE},
                          {"\n", HR_IN_TITLE, HR_IN_REASONING},
@@ -42,10 +42,12 @@ static const hr_framing framings[] = {
 };
 
 #define S HR_SPACE
+#define CHANNEL HR_EITHER S "<|channel|>commentary" HR_OR S "<|channel|>analysis" HR_OR HR_DONE
+#define CONTENT_TYPE HR_EITHER " json" HR_OR " code" HR_OR S "<|constrain|>" S "json" HR_OR HR_DONE
 #define KEY(name) S "\"" name "\"" S ":" S
 #define NAMED KEY("name") "\"" HR_NAME "\"" S ","
 #define JSON_HEAD "{" NAMED KEY("arguments") "{"
-#define FUNCTION "<function=" HR_NAME ">"
+#define FUNCTION "<function=" HR_NAME ">\n"
 #define LLAMA_START "{" HR_OPTIONAL(KEY("type") "\"function\"" S ",") NAMED S "\"parameters\""
 
 /* The first whose telltale shows is taken. */
@@ -62,9 +64,10 @@ static const hr_syntax syntaxes[] = {
      * reasoning */
     {.telltale = "<tool_call>" S FUNCTION S "<parameter=",
      .markers = {"<tool_call>", "</tool_call>"},
-     .trigger = HR_EITHER "<tool_call>" HR_OR FUNCTION HR_DONE,
+     .trigger = "<tool_call>",
+     .bare_head = FUNCTION,
      .from = HR_IN_TEXT,
-     .head = HR_OPTIONAL("<tool_call>" S) FUNCTION,
+     .head = "<tool_call>" S FUNCTION,
      .tail = S "</function>" S "</tool_call>",
      .next = S "<tool_call>" S FUNCTION,
      .notation = HR_NOTATION_TAGS,
@@ -103,11 +106,10 @@ static const hr_syntax syntaxes[] = {
      .quote = "<|\"|>"},
     /* harmony: the recipient follows the role or the channel */
     {.trigger = " to=",
+     .false_start = " to=assistant",
      .from = HR_IN_OPENING | HR_IN_RECIPIENT | HR_IN_ANALYSIS | HR_IN_HEADER,
-     .lead = HR_OPTIONAL("<|channel|>commentary"),
-     .head = " to=functions." HR_NAME HR_EITHER S "<|channel|>commentary" HR_OR S
-             "<|channel|>analysis" HR_OR HR_DONE HR_EITHER " json" HR_OR S "<|constrain|>" S "json" HR_OR HR_DONE
-             "<|message|>" S "{",
+     .lead = HR_EITHER "<|channel|>commentary" HR_OR "<|channel|>analysis" HR_OR HR_DONE,
+     .head = " to=functions." HR_NAME CHANNEL CONTENT_TYPE "<|message|>" S "{",
      .has_one_text = true},
     /* Llama 3.1 to 3.3. A bare call is known only once it has named a tool, since an answer may be JSON too */
     {.markers = {"<|python_tag|>"},
@@ -196,8 +198,8 @@ hr_status hr_dialect_init(hr_dialect *dialect, const hr_tokenizer *tokenizer, co
     add_markers(&dialect->markers, tokenizer, f->markers);
     add_markers(&dialect->markers, tokenizer, s->markers);
 
-    const char **patterns[] = {&f->open, &f->close, &f->answer, &s->trigger, &s->first_trigger, &s->lead,
-                               &s->head, &s->tail,  &s->next,   &s->last,    &s->quote};
+    const char **patterns[] = {&f->open, &f->close, &f->answer, &s->trigger, &s->first_trigger, &s->bare_head,
+                               &s->lead, &s->head,  &s->tail,   &s->next,    &s->last,          &s->quote};
     bool has_memory = true;
     for (size_t i = 0; i < HR_COUNT(patterns); i++)
         has_memory &= hr_pattern_resolve(patterns[i], &dialect->markers, arena);

@@ -55,6 +55,8 @@ typedef struct hr_syntax {
     const char *markers[HR_ROW_MARKERS]; /* the first is what tool_choice "none" forbids */
     const char *trigger;                 /* the start of a head, after which the call must be finished */
     const char *first_trigger;           /* likewise, but only where the answer has no text yet */
+    const char *bare_head;               /* a head with no marker, which is its own trigger outside reasoning */
+    const char *false_start;             /* starts as the trigger does, but is no call */
     const char *lead;                    /* goes before the head of a call that is owed, to reach a place in `from` */
     const char *head, *tail, *last;
     const char *next; /* NULL if a reply holds one call at most */
