@@ -291,10 +291,12 @@ void hr_chat_adapt(jinja_run *run, hr_chat_request *request, jinja_value *messag
 {
     const hr_syntax *syntax = request->syntax;
     jinja_value unshown = hr_jinja_none();
+    /* With no marker that we could forbid, tools that may not be called are best not mentioned. */
+    if ((syntax == NULL || syntax->first_trigger != NULL) &&
+        hr_json_equals(hr_json_get(request->body, "tool_choice"), "none"))
+        *tools = hr_jinja_none();
     if (syntax == NULL || syntax->lists_in_system) {
-        /* With no marker that we could forbid, tools that may not be called are best not mentioned. */
-        if (syntax != NULL || !hr_json_equals(hr_json_get(request->body, "tool_choice"), "none"))
-            unshown = *tools;
+        unshown = *tools;
         *tools = hr_jinja_none();
     }
     request->takes_thinking_part = mentions(request, "[THINK]") && !mentions(request, "reasoning_content");
@@ -308,7 +310,7 @@ void hr_chat_adapt(jinja_run *run, hr_chat_request *request, jinja_value *messag
     bool joins = out.count > 0 && has_role(run, out.items[0], "user");
     while (at < messages->count) {
         const jinja_value message = messages->items[at];
-        if (syntax != NULL && syntax->next == NULL && hr_chat_get(run, message, "tool_calls").count > 1) {
+        if (syntax != NULL && syntax->has_one_call && hr_chat_get(run, message, "tool_calls").count > 1) {
             at += take_turns(run, messages->items + at, messages->count - at, &out);
             joins = false;
         } else {

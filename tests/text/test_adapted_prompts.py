@@ -45,6 +45,11 @@ def test_tools_are_described_and_their_history_is_text(render, source):
     assert render(source, tools=TOOLS, tool_choice="none") == render(source, tools=TOOLS, adapt=None) == "[user:Hi]"
 
 
+def test_llama_is_shown_no_tools_that_it_may_not_call(render):
+    source = replies.template("llama")
+    assert render(source, HISTORY, tools=TOOLS, tool_choice="none") == render(source, HISTORY)
+
+
 def test_phi_gets_its_tools_in_the_system_message(render):
     text = render(replies.template("phi"), HISTORY, tools=TOOLS)
     assert f"<|tool|>{json.dumps([TOOLS[0]['function']])}<|/tool|>" in text

@@ -145,6 +145,12 @@ def test_a_value_in_xml_may_be_xml(tmp_path, strict):
         assert [model.recite(i, {"tools": tools}).calls for i in range(len(texts))] == [calls] * len(texts)
 
 
+def test_llama_may_join_calls_with_semicolons(tmp_path):
+    text = '{"name": "get", "arguments": {}}; {"type": "function", "name": "get", "parameters": {}};'
+    with actor(tmp_path, "llama", [text]) as model:
+        assert model.recite(0, REQUEST).blocks == [("call", "get"), ("arguments", "{}")] * 2
+
+
 def test_a_model_that_never_learnt_tools_makes_one_call_unless_asked_for_more(tmp_path):
     with actor(tmp_path, "none", [written("hermes", "", CALLS[1:] * 2)]) as model:
         assert model.say(0, REQUEST).calls == CALLS[1:]

@@ -48,7 +48,8 @@ static const hr_framing framings[] = {
 #define NAMED KEY("name") "\"" HR_NAME "\"" S ","
 #define JSON_HEAD "{" NAMED KEY("arguments") "{"
 #define FUNCTION "<function=" HR_NAME ">\n"
-#define LLAMA_START "{" HR_OPTIONAL(KEY("type") "\"function\"" S ",") NAMED S "\"parameters\""
+#define LLAMA_START \
+    "{" HR_OPTIONAL(KEY("type") "\"function\"" S ",") NAMED S HR_EITHER "\"parameters\"" HR_OR "\"arguments\"" HR_DONE
 
 /* The first whose telltale shows is taken. */
 static const hr_syntax syntaxes[] = {
@@ -110,6 +111,7 @@ static const hr_syntax syntaxes[] = {
      .from = HR_IN_OPENING | HR_IN_RECIPIENT | HR_IN_ANALYSIS | HR_IN_HEADER,
      .lead = HR_EITHER "<|channel|>commentary" HR_OR "<|channel|>analysis" HR_OR HR_DONE,
      .head = " to=functions." HR_NAME CHANNEL CONTENT_TYPE "<|message|>" S "{",
+     .has_one_call = true,
      .has_one_text = true},
     /* Llama 3.1 to 3.3. A bare call is known only once it has named a tool, since an answer may be JSON too */
     {.markers = {"<|python_tag|>"},
@@ -117,7 +119,10 @@ static const hr_syntax syntaxes[] = {
      .first_trigger = LLAMA_START,
      .from = OUTSIDE_REASONING,
      .head = HR_OPTIONAL("<|python_tag|>" S) LLAMA_START S ":" S "{",
-     .tail = S "}"},
+     .tail = S "}",
+     .next = S ";" S LLAMA_START S ":" S "{",
+     .last = HR_OPTIONAL(S ";"),
+     .has_one_call = true},
     /* Phi-4-mini */
     {.telltale = "<|tool|>" HR_PROBE_LISTING "<|/tool|>",
      .markers = {"<|tool_call|>", "<|/tool_call|>"},

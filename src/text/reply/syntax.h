@@ -65,6 +65,7 @@ typedef struct hr_syntax {
     unsigned from; /* the places where the triggers count */
     bool drops_newlines;
     bool has_ids;         /* the template takes only ids of HR_ID_LENGTH characters */
+    bool has_one_call;    /* the template takes no more in a message */
     bool has_one_text;    /* the template takes reasoning or content before a call, but not both */
     bool lists_in_system; /* the template takes the tools as a field of the system message, and writes no calls */
 } hr_syntax;
