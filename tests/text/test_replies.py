@@ -191,6 +191,7 @@ def test_a_reply_that_is_cut_short_loses_nothing(tmp_path, syntax):
         ("hermes", "<think>\n", "Hm\n</think>\n\nSo", "Hm"),
         ("hermes", "<think>\n\n</think>\n\n", "So", ""),
         ("hermes", "", "\n<think>\n\n</think>\n\nSo", ""),
+        ("gemma4", "<|channel>", "thought Hm<channel|>So", " Hm"),
         ("gemma4", "<|channel>thought\n", "Hm\n<channel|>So", "Hm"),
         ("harmony", "<|channel|>final<|message|>", "So", ""),
     ],
@@ -216,6 +217,12 @@ def test_all_tokens_of_the_reasoning_are_marked_and_only_with_a_form(tmp_path):
         for form in (False, bare):
             reply = model.recite(0, {}, form=form)
             assert reply.blocks == [("answer", text)] and not any(reasons for _, reasons, _ in reply.pieces)
+
+
+def test_with_no_form_a_marker_that_is_passed_over_splits_no_character(tmp_path):
+    script = [b"\xc3", "<|end|>", b"\xa9"]
+    with Actor(tmp_path, "<|message|>", MARKERS["harmony"], "control", [script]) as model:
+        assert model.recite(0, {}, form=False).text() == "é"
 
 
 def test_stop_strings_bind_the_answer_alone(tmp_path):

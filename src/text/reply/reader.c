@@ -19,6 +19,16 @@ static char marker_byte(const hr_reader *reader, int32_t token)
     return 0;
 }
 
+/* Whether it ends the text before it, whole or not. */
+static bool ends_text(const hr_parser *parser, char marker)
+{
+    const hr_move *moves = parser->dialect->framing.moves;
+    for (size_t i = 0; i < HR_MAX_MOVES && moves[i].pattern != NULL; i++)
+        if (*moves[i].pattern == marker && !moves[i].needs_form)
+            return true;
+    return parser->form != NULL;
+}
+
 static bool has_marker(const hr_parts *parts)
 {
     for (size_t i = 0; i < parts->count; i++)
@@ -34,7 +44,7 @@ static hr_status parse(hr_reader *reader, int32_t token, bool is_last, hr_error 
     const char marker = marker_byte(reader, token);
     hr_parts_clear(&parser->parts);
     hr_decoder_push(&reader->decoder, reader->tokenizer, token, &parser->held);
-    if (marker != 0 || is_last)
+    if (is_last || (marker != 0 && ends_text(parser, marker)))
         hr_decoder_finish(&reader->decoder, &parser->held);
     if (marker != 0)
         hr_bytes_append_byte(&parser->held, marker);

@@ -24,6 +24,7 @@ static const hr_framing framings[] = {
                  .answer = "<|channel|>final" HR_EITHER " <|constrain|>json" HR_OR " json" HR_OR HR_DONE "<|message|>"},
     [GEMMA] = {.markers = {"<|channel>", "<channel|>", "<|turn>"},
                .moves = {{"<|channel>", ANYWHERE, HR_IN_TITLE},
+                         {"thought", HR_IN_TITLE, HR_IN_REASONING, .needs_form = true},
                          {"\n", HR_IN_TITLE, HR_IN_REASONING},
                          {"<channel|>", ANYWHERE, HR_IN_ANSWER},
                          {"<|turn>", ANYWHERE, HR_IN_ANSWER}},
