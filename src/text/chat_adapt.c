@@ -138,7 +138,25 @@ static void describe_tools(jinja_run *run, jinja_value system, jinja_value tools
                            "</tool_call>\nIf no tool is needed, just answer."));
 }
 
-/* Calls, for a template that has its own demands */
+/* Tools and calls, for a template that has its own demands */
+
+static void complete_tool(jinja_run *run, hr_chat_request *request, jinja_value tool)
+{
+    const jinja_value function = function_of(run, tool);
+    const bool lacks_description = hr_chat_get(run, function, "description").kind == JINJA_ABSENT;
+    const bool lacks_parameters = hr_chat_get(run, function, "parameters").kind == JINJA_ABSENT;
+    request->mendable |= lacks_description || lacks_parameters ? HR_MEND_EMPTY : 0;
+    if (!(request->mend & HR_MEND_EMPTY))
+        return;
+    if (lacks_description)
+        hr_chat_set(run, function, "description", hr_jinja_word(""));
+    if (lacks_parameters) {
+        const jinja_value schema = hr_jinja_dict(run, 2);
+        hr_chat_set(run, schema, "type", hr_jinja_word("object"));
+        hr_chat_set(run, schema, "properties", hr_jinja_dict(run, 0));
+        hr_chat_set(run, function, "parameters", schema);
+    }
+}
 
 /* The same id always gives the same, so a call and its result still agree. */
 static void reshape_id(jinja_run *run, jinja_value holder, const char *key)
@@ -206,16 +224,23 @@ static jinja_value text_part(jinja_run *run, const char *type, jinja_value text)
     return part;
 }
 
-static void place_reasoning(jinja_run *run, const hr_chat_request *request, jinja_value message)
+/* A message is open if no user's follows it, so that the reply goes on with its turn. */
+static void place_reasoning(jinja_run *run, const hr_chat_request *request, jinja_value message, bool is_open)
 {
-    const jinja_value reasoning = hr_chat_get(run, message, "reasoning_content");
-    if (reasoning.kind != JINJA_STRING || reasoning.count == 0)
-        return;
-    hr_chat_set(run, message, "reasoning", reasoning);
-    if (request->syntax != NULL && request->syntax->has_one_text && has_calls(run, message)) {
-        hr_chat_set(run, message, "thinking", joined(run, reasoning, text_of(run, message)));
+    const hr_syntax *syntax = request->syntax;
+    jinja_value reasoning = hr_chat_get(run, message, "reasoning_content");
+    if (reasoning.kind != JINJA_STRING)
+        reasoning = hr_jinja_word("");
+    if (syntax != NULL && (syntax->has_one_text || (syntax->has_text_last && is_open)) && has_calls(run, message)) {
+        reasoning = joined(run, reasoning, text_of(run, message));
         hr_chat_set(run, message, "content", hr_jinja_word(""));
-    } else if (request->takes_thinking_part) {
+    }
+    if (reasoning.count == 0)
+        return;
+    hr_chat_set(run, message, "reasoning_content", reasoning);
+    hr_chat_set(run, message, "reasoning", reasoning);
+    hr_chat_set(run, message, "thinking", reasoning);
+    if (request->takes_thinking_part) {
         jinja_items parts = {0};
         hr_jinja_push(run, &parts, text_part(run, "thinking", reasoning));
         hr_jinja_push(run, &parts, text_part(run, "text", text_of(run, message)));
@@ -299,9 +324,13 @@ void hr_chat_adapt(jinja_run *run, hr_chat_request *request, jinja_value *messag
         unshown = *tools;
         *tools = hr_jinja_none();
     }
+    for (size_t i = 0; tools->kind == JINJA_LIST && i < tools->count; i++)
+        complete_tool(run, request, tools->items[i]);
     request->takes_thinking_part = mentions(request, "[THINK]") && !mentions(request, "reasoning_content");
-    for (size_t i = 0; i < messages->count; i++) {
-        place_reasoning(run, request, messages->items[i]);
+    bool is_open = true;
+    for (size_t i = messages->count; i-- > 0;) {
+        is_open = is_open && !has_role(run, messages->items[i], "user");
+        place_reasoning(run, request, messages->items[i], is_open);
         if (syntax != NULL && syntax->has_ids)
             reshape_ids(run, messages->items[i]);
     }

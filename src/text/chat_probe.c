@@ -75,9 +75,9 @@ bool hr_chat_takes_parts(hr_chat_request *request, const char *role)
 /* Probes that are requests of their own */
 
 #define SAYS(role, text) "{\"role\":\"" role "\",\"content\":\"" text "\"}"
-#define TOOL                                                                                                  \
-    "{\"type\":\"function\",\"function\":{\"name\":\"" HR_PROBE_TOOL "\",\"description\":\"" FIRST "\","      \
-    "\"parameters\":{\"type\":\"object\",\"properties\":{\"k\":{\"type\":\"string\",\"description\":\"d\"}}," \
+#define TOOL(description)                                                                                      \
+    "{\"type\":\"function\",\"function\":{\"name\":\"" HR_PROBE_TOOL "\",\"description\":\"" description "\"," \
+    "\"parameters\":{\"type\":\"object\",\"properties\":{\"k\":{\"type\":\"string\",\"description\":\"d\"}},"  \
     "\"required\":[\"k\"]}}}"
 #define TOOL_CALLER                                                                                         \
     "{\"role\":\"assistant\",\"content\":\"\",\"tool_calls\":[{\"id\":\"call00001\",\"type\":\"function\"," \
@@ -106,8 +106,8 @@ hr_status hr_chat_find_syntax(const hr_jinja *jinja, const hr_syntax **syntax, h
 {
     hr_bytes text = {0};
     const hr_status status = render(jinja,
-                                    "\"messages\":[" LISTER "," USER "," TOOL_CALLER "],\"tools\":[" TOOL
-                                    "],\"add_generation_prompt\":false",
+                                    "\"messages\":[" LISTER "," USER "," TOOL_CALLER
+                                    "],\"tools\":[" TOOL(FIRST) "],\"add_generation_prompt\":false",
                                     "", &text);
     *syntax = status == HR_OK ? hr_find_syntax(text.data) : NULL;
     if (*syntax != NULL && !(*syntax)->lists_in_system && strstr(text.data, FIRST) == NULL)
@@ -129,8 +129,10 @@ bool hr_chat_shows(hr_chat_request *request, hr_chat_shape shape)
     /* A template that prints any role would show one that its model never saw. */
     const bool is_known = shape != HR_SHOWS_DEVELOPER || strstr(request->source, "'developer'") != NULL ||
                           strstr(request->source, "\"developer\"") != NULL;
+    /* A template for tools may fail without any. */
+    const char *tools = request->syntax != NULL ? "\"tools\":[" TOOL(HR_PROBE_TOOL) "]" : "";
     hr_bytes text = {0};
-    if (!(request->tried & bit) && is_known && render(request->jinja, bodies[shape], "", &text) == HR_OK &&
+    if (!(request->tried & bit) && is_known && render(request->jinja, bodies[shape], tools, &text) == HR_OK &&
         strstr(text.data, FIRST) != NULL && strstr(strstr(text.data, FIRST), SECOND) == NULL)
         request->shown |= bit;
     hr_bytes_free(&text);

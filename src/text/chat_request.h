@@ -7,7 +7,7 @@
 
 /* Shapes that the API allows and some templates fail on, as bits. Each can be mended for a second try. */
 enum {
-    HR_MEND_EMPTY = 1,     /* absent content becomes "", and an empty list of tool calls is dropped */
+    HR_MEND_EMPTY = 1, /* absent content becomes "", an empty list of calls is dropped, and "adapt" fills in tools */
     HR_MEND_ARGUMENTS = 2, /* arguments that were given as a string stay one */
 };
 

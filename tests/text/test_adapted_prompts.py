@@ -50,6 +50,19 @@ def test_llama_is_shown_no_tools_that_it_may_not_call(render):
     assert render(source, HISTORY, tools=TOOLS, tool_choice="none") == render(source, HISTORY)
 
 
+def test_a_template_that_demands_a_whole_tool_gets_one(render):
+    source = "{% for t in tools %}{{ t.function.description + '.' }}{{ t.function.parameters.properties }}{% endfor %}"
+    source += replies.template("hermes")
+    text = render(source, [say("system", "A"), say("user", "B")], tools=[{"function": {"name": "f"}}])
+    assert text.startswith(".{}") and "system\nA<|im_end|><|im_start|>user\nB" in text
+
+
+def test_gemma_gets_the_text_before_a_call_as_reasoning_until_the_turn_is_over(render):
+    history = [HISTORY[0], message("Wait.", CALLS, "Hm."), *RESULTS]
+    assert "Hm.\n\nWait.\n<channel|>" in render(replies.template("gemma4"), history, tools=TOOLS)
+    assert "Hm.\n<channel|>Wait." in render(replies.template("gemma4"), [*history, say("user", "And?")], tools=TOOLS)
+
+
 def test_phi_gets_its_tools_in_the_system_message(render):
     text = render(replies.template("phi"), HISTORY, tools=TOOLS)
     assert f"<|tool|>{json.dumps([TOOLS[0]['function']])}<|/tool|>" in text

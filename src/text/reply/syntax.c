@@ -105,7 +105,8 @@ static const hr_syntax syntaxes[] = {
      .tail = "<tool_call|>",
      .next = S "<|tool_call>call:" HR_NAME "{",
      .notation = HR_NOTATION_GEMMA,
-     .quote = "<|\"|>"},
+     .quote = "<|\"|>",
+     .has_text_last = true},
     /* harmony: the recipient follows the role or the channel */
     {.trigger = " to=",
      .false_start = " to=assistant",

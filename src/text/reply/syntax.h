@@ -67,6 +67,7 @@ typedef struct hr_syntax {
     bool has_ids;         /* the template takes only ids of HR_ID_LENGTH characters */
     bool has_one_call;    /* the template takes no more in a message */
     bool has_one_text;    /* the template takes reasoning or content before a call, but not both */
+    bool has_text_last;   /* the template puts a call's content after its result, and there closes the turn */
     bool lists_in_system; /* the template takes the tools as a field of the system message, and writes no calls */
 } hr_syntax;
 
