@@ -8,8 +8,7 @@ import jsonschema
 NAMES = ["a", "b", "ab", 'é"']
 NUMBERS = [-10, -1.5, 0, 0.25, 1, 2, 3, 7.5, 12, 100]
 STRINGS = ["", "a", "ab", "b1", "é\n.", "2024-02-29", "a@b.co", "1.2.3.4"]
-# These mean the same to Python, whose \d and $ are not those of ECMA-262.
-PATTERNS = ["^a", "b", "^[a-c]{2}", "[0-9]", '^[^"]{2}', "é"]
+PATTERNS = ["^a", "b$", "^[a-c]{2}", r"\d", '^[^"]{2}', r"é\s"]
 FORMATS = ["date-time", "date", "time", "duration", "email", "hostname", "ipv4", "ipv6", "uuid", "uri"]
 TYPES = ["null", "boolean", "integer", "number", "string", "array", "object"]
 

@@ -29,8 +29,8 @@ void hr_char_set_add(hr_grammar *grammar, hr_char_set *set, int32_t first, int32
 void hr_char_set_invert(hr_grammar *grammar, hr_char_set *set, size_t from);
 void hr_char_set_free(hr_grammar *grammar, hr_char_set *set);
 
-/* Adds what \d, \s or \w stands for. False for another letter. */
-bool hr_char_set_add_class(hr_grammar *grammar, hr_char_set *set, int32_t letter);
+/* Adds what \d, \s or \w stands for in ECMA-262, or in Python. */
+void hr_char_set_add_class(hr_grammar *grammar, hr_char_set *set, int32_t letter, bool is_unicode);
 /* Adds what \p{name} stands for. False for a name that we do not know. */
 bool hr_char_set_add_property(hr_grammar *grammar, hr_char_set *set, const char *name, size_t length);
 

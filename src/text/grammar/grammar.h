@@ -104,10 +104,18 @@ typedef struct hr_automaton_edge {
 hr_expr hr_expr_automaton(hr_grammar *grammar, const bool *accepting, size_t state_count,
                           const hr_automaton_edge *edges, size_t edge_count);
 
+/* Python takes \d, \s and \w from Unicode. Its dot leaves out only a newline, and its $ also matches before a last one.
+ */
+typedef enum hr_reading {
+    HR_READ_ECMA,
+    HR_READ_NARROW, /* what matches both as ECMA-262 reads it and as Python does */
+    HR_READ_WIDE,   /* what matches in either way */
+} hr_reading;
+
 /* The texts in which an ECMA-262 pattern, read as with the u flag, finds a match. Look-around, word boundaries and
  * back-references are refused by name (HR_ERROR_UNSUPPORTED). A faulty pattern leaves the grammar usable. */
-hr_status hr_expr_pattern(hr_grammar *grammar, const char *pattern, size_t length, hr_spelling spelling, hr_expr *expr,
-                          hr_error *error);
+hr_status hr_expr_pattern(hr_grammar *grammar, const char *pattern, size_t length, hr_spelling spelling,
+                          hr_reading reading, hr_expr *expr, hr_error *error);
 
 /* Whether no text matches. A regular expression is then HR_NOTHING itself. Until hr_grammar_finish, rules count as
  * matching something; after it, a rule that can never end is empty, and no matcher enters it. */

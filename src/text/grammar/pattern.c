@@ -129,6 +129,8 @@ static hr_status read_term(parser *p, part *out)
     const size_t place = hr_pattern_take(reader, "^") ? AT_START : hr_pattern_take(reader, "$") ? AT_END : 0;
     if (place != 0) {
         out->at[place] = HR_EPSILON;
+        if (place == AT_END && reader->reading == HR_READ_WIDE)
+            out->at[place] = hr_expr_optional(reader->grammar, hr_expr_spelled(reader->grammar, "\n", 1, p->spelling));
         return HR_OK;
     }
     if (hr_pattern_take(reader, "(")) {
@@ -202,15 +204,15 @@ static hr_expr search_for(hr_grammar *grammar, part whole, hr_spelling spelling)
     return hr_node_either(grammar, hr_node_concat(grammar, hr_node_shortest(grammar, open), any), closed);
 }
 
-hr_status hr_expr_pattern(hr_grammar *grammar, const char *pattern, size_t length, hr_spelling spelling, hr_expr *expr,
-                          hr_error *error)
+hr_status hr_expr_pattern(hr_grammar *grammar, const char *pattern, size_t length, hr_spelling spelling,
+                          hr_reading reading, hr_expr *expr, hr_error *error)
 {
     *expr = HR_NOTHING;
     if (!hr_grammar_is_open(grammar) || !hr_grammar_spend(grammar, length))
         return hr_grammar_status(grammar, error);
     if (hr_utf8_valid_length(pattern, length) != length)
         return hr_fail(error, HR_ERROR_FORMAT, "the pattern is not UTF-8");
-    parser p = {{.grammar = grammar, .text = pattern, .length = length, .error = error}, spelling};
+    parser p = {{.grammar = grammar, .text = pattern, .length = length, .reading = reading, .error = error}, spelling};
     const size_t base = grammar->stack_count;
     part whole = {{HR_NOTHING}};
     const hr_status status = read_choice(&p, &whole);

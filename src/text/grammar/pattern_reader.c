@@ -95,6 +95,16 @@ static int32_t take_escaped(hr_pattern_reader *reader, int32_t letter)
     return found == NULL || is_octal ? -1 : controls[found - letters];
 }
 
+static void add_class(hr_pattern_reader *reader, int32_t letter, bool is_complement)
+{
+    /* Python's \d and \w hold those of ECMA-262. */
+    const bool python_has_more = is_complement == reader->is_inverted;
+    reader->needs_tables |= letter != 's' && python_has_more == (reader->reading == HR_READ_WIDE);
+    reader->differs |= letter == 's' || reader->needs_tables;
+    hr_char_set_add_class(reader->grammar, &reader->set, letter,
+                          reader->as_python && (letter == 's' || reader->needs_tables));
+}
+
 /* Reads one character into `*code`, or a class into the set. */
 static hr_status read_char(hr_pattern_reader *reader, bool in_class, int32_t *code)
 {
@@ -109,7 +119,9 @@ static hr_status read_char(hr_pattern_reader *reader, bool in_class, int32_t *co
     const size_t from = reader->set.count;
     if (lower == 'p') {
         HR_TRY(read_property(reader));
-    } else if (!hr_char_set_add_class(reader->grammar, &reader->set, lower)) {
+    } else if (lower == 'd' || lower == 's' || lower == 'w') {
+        add_class(reader, lower, letter != lower);
+    } else {
         *code = take_escaped(reader, letter);
         return *code < 0 ? hr_pattern_fault(reader, "an escape that ECMA-262 does not know") : HR_OK;
     }
@@ -144,25 +156,49 @@ static hr_status read_class_item(hr_pattern_reader *reader)
     return HR_OK;
 }
 
-hr_status hr_pattern_read_set(hr_pattern_reader *reader)
+/* Appends to the set, or with `as_complement` appends all else. */
+static hr_status read_once(hr_pattern_reader *reader, bool as_complement)
 {
-    reader->set.count = 0;
-    bool is_inverted = true;
+    const size_t from = reader->set.count;
+    reader->is_inverted = false;
     if (hr_pattern_take(reader, ".")) {
+        reader->is_inverted = true;
+        reader->differs = reader->reading == HR_READ_WIDE;
         add_char(reader, '\n');
-        add_char(reader, '\r');
-        hr_char_set_add(reader->grammar, &reader->set, 0x2028, 0x2029);
+        if (!reader->as_python) {
+            add_char(reader, '\r');
+            hr_char_set_add(reader->grammar, &reader->set, 0x2028, 0x2029);
+        }
     } else if (hr_pattern_take(reader, "[")) {
-        is_inverted = hr_pattern_take(reader, "^");
+        reader->is_inverted = hr_pattern_take(reader, "^");
         while (!hr_pattern_take(reader, "]"))
             HR_TRY(read_class_item(reader));
     } else {
         int32_t code = 0;
         HR_TRY(read_char(reader, false, &code));
         add_char(reader, code);
-        is_inverted = false;
     }
-    if (is_inverted)
+    if (reader->is_inverted != as_complement)
+        hr_char_set_invert(reader->grammar, &reader->set, from);
+    return HR_OK;
+}
+
+hr_status hr_pattern_read_set(hr_pattern_reader *reader)
+{
+    const size_t start = reader->at;
+    reader->set.count = 0;
+    reader->as_python = reader->differs = reader->needs_tables = false;
+    HR_TRY(read_once(reader, false));
+    if (reader->reading == HR_READ_ECMA || !reader->differs)
+        return HR_OK;
+    /* What both hold is what neither complement does. */
+    const bool is_narrow = reader->reading == HR_READ_NARROW;
+    if (is_narrow)
+        hr_char_set_invert(reader->grammar, &reader->set, 0);
+    reader->at = start;
+    reader->as_python = true;
+    HR_TRY(read_once(reader, is_narrow));
+    if (is_narrow)
         hr_char_set_invert(reader->grammar, &reader->set, 0);
     return HR_OK;
 }

@@ -8,7 +8,12 @@ typedef struct hr_pattern_reader {
     hr_grammar *grammar;
     const char *text; /* valid UTF-8 */
     size_t length, at;
+    hr_reading reading;
     hr_char_set set;
+    /* Of the set that is being read */
+    bool is_inverted, as_python;
+    bool differs;      /* Python's reading may change the result */
+    bool needs_tables; /* and so may its \d and \w, which are costly */
     hr_error *error;
 } hr_pattern_reader;
 

@@ -79,15 +79,6 @@ static bool add_ranges(hr_grammar *grammar, hr_char_set *set, const hr_code_rang
     return true;
 }
 
-bool hr_char_set_add_class(hr_grammar *grammar, hr_char_set *set, int32_t letter)
-{
-    if (letter == 'd')
-        return add_ranges(grammar, set, digits, HR_COUNT(digits));
-    if (letter == 'w')
-        return add_ranges(grammar, set, words, HR_COUNT(words));
-    return letter == 's' && add_ranges(grammar, set, spaces, HR_COUNT(spaces) - 1);
-}
-
 static bool has_name(const char *names, hr_span name)
 {
     for (const char *at = names + 1; *at != '\0'; at = strchr(at, '|') + 1)
@@ -129,6 +120,23 @@ static void add_category(hr_grammar *grammar, hr_char_set *set, const char *name
             set->ranges[set->count - 1].last = last;
         else
             hr_char_set_add(grammar, set, run.first, last);
+    }
+}
+
+void hr_char_set_add_class(hr_grammar *grammar, hr_char_set *set, int32_t letter, bool is_unicode)
+{
+    if (letter == 's') {
+        add_ranges(grammar, set, spaces + is_unicode, HR_COUNT(spaces) - 1);
+        if (is_unicode)
+            hr_char_set_add(grammar, set, 0x1c, 0x1f);
+    } else if (letter == 'd' && is_unicode) {
+        add_category(grammar, set, "Nd|");
+    } else if (letter == 'd') {
+        add_ranges(grammar, set, digits, HR_COUNT(digits));
+    } else {
+        add_ranges(grammar, set, words, HR_COUNT(words));
+        for (const char *const *name = (const char *const[]){"L|", "N|", NULL}; is_unicode && *name != NULL; name++)
+            add_category(grammar, set, *name);
     }
 }
 

@@ -182,7 +182,7 @@ void hr_keyword_pattern_properties(const hr_use *use, hr_shape *shape)
         return;
     for (size_t i = 0; i < use->value->count; i++) {
         selection selected = {0};
-        if (!hr_use_pattern(use, shape, &use->value->members[i].key, &selected.keys))
+        if (!hr_use_pattern(use, shape, &use->value->members[i].key, true, &selected.keys))
             return;
         apply_to_members(use, shape, selected, &use->value->members[i].value);
         if (region_count(shape) > MOST_REGIONS) {
@@ -209,7 +209,7 @@ void hr_keyword_additional_properties(const hr_use *use, hr_shape *shape)
     selection selected = {.outside = true, .except = use->claim.json};
     for (size_t i = 0; i < member_count(patterns); i++) {
         hr_strings keys;
-        if (!hr_use_pattern(use, shape, &patterns->members[i].key, &keys))
+        if (!hr_use_pattern(use, shape, &patterns->members[i].key, false, &keys))
             return;
         selected.keys = hr_strings_either(schema, selected.keys, keys);
     }

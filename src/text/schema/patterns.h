@@ -4,9 +4,9 @@
 
 #include "text/grammar/grammar.h"
 
-/* As hr_expr_pattern, and also with look-aheads that come straight after an opening ^, as in the patterns that zod
- * writes for an email address. */
-hr_status hr_schema_pattern(hr_grammar *grammar, const char *pattern, size_t length, hr_spelling spelling,
+/* As hr_expr_pattern, read wide or narrow, and also with look-aheads that come straight after an opening ^, as in the
+ * patterns that zod writes for an email address. */
+hr_status hr_schema_pattern(hr_grammar *grammar, const char *pattern, size_t length, hr_spelling spelling, bool wide,
                             hr_expr *expr, hr_error *error);
 
 #endif

@@ -141,7 +141,8 @@ typedef enum hr_memo {
     HR_MEMO_RESOURCE,
     HR_MEMO_TARGET,
     HR_MEMO_KEYWORDS,
-    HR_MEMO_PATTERN,
+    HR_MEMO_NARROW_PATTERN,
+    HR_MEMO_WIDE_PATTERN,
     HR_MEMO_ENUM,
     HR_MEMO_CONSTANT,
     HR_MEMO_TERM, /* and the three after it, by the flags of the claim */
@@ -221,8 +222,9 @@ hr_strings hr_strings_filter(hr_schema *schema, hr_strings a, hr_strings b, bool
 bool hr_strings_hold(hr_schema *schema, hr_strings strings, const hr_json *string);
 /* Those of a shape, with its lengths. */
 hr_strings hr_shape_strings(hr_schema *schema, const hr_shape *shape);
-/* If the pattern cannot be followed, this obstructs `shape` and gives false. */
-bool hr_use_pattern(const hr_use *use, hr_shape *shape, const hr_json *pattern, hr_strings *strings);
+/* If the pattern cannot be followed, this obstructs `shape` and gives false. Validators differ on what matches it, so
+ * the caller says whether a match makes the keyword harder to meet. */
+bool hr_use_pattern(const hr_use *use, hr_shape *shape, const hr_json *pattern, bool match_binds, hr_strings *strings);
 
 /* arrays.c */
 hr_keyword hr_keyword_prefix_items, hr_keyword_items, hr_keyword_additional_items, hr_keyword_unique_items;

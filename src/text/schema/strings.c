@@ -72,27 +72,30 @@ hr_strings hr_shape_strings(hr_schema *schema, const hr_shape *shape)
 }
 
 /* Compiles a pattern once. Its address is its name. */
-static hr_status compile(hr_schema *schema, const char *pattern, size_t length, hr_strings *strings, hr_error *error)
+static hr_status compile(hr_schema *schema, const char *pattern, size_t length, bool wide, hr_strings *strings,
+                         hr_error *error)
 {
-    hr_strings *kept = hr_schema_recall(schema, HR_MEMO_PATTERN, pattern, NULL);
+    const hr_memo memo = wide ? HR_MEMO_WIDE_PATTERN : HR_MEMO_NARROW_PATTERN;
+    hr_strings *kept = hr_schema_recall(schema, memo, pattern, NULL);
     *strings = kept ? *kept : (hr_strings){0};
     if (kept || !hr_schema_spend(schema, length))
         return HR_OK;
-    HR_TRY(hr_schema_pattern(schema->grammar, pattern, length, HR_SPELL_PLAIN, &strings->plain, error));
-    HR_TRY(hr_schema_pattern(schema->grammar, pattern, length, HR_SPELL_JSON_SHORT, &strings->escaped, error));
+    HR_TRY(hr_schema_pattern(schema->grammar, pattern, length, HR_SPELL_PLAIN, wide, &strings->plain, error));
+    HR_TRY(hr_schema_pattern(schema->grammar, pattern, length, HR_SPELL_JSON_SHORT, wide, &strings->escaped, error));
     kept = hr_schema_alloc(schema, 1, sizeof *kept);
     if (kept)
         *kept = *strings;
-    hr_schema_remember(schema, HR_MEMO_PATTERN, pattern, NULL, kept);
+    hr_schema_remember(schema, memo, pattern, NULL, kept);
     return HR_OK;
 }
 
-bool hr_use_pattern(const hr_use *use, hr_shape *shape, const hr_json *pattern, hr_strings *strings)
+bool hr_use_pattern(const hr_use *use, hr_shape *shape, const hr_json *pattern, bool match_binds, hr_strings *strings)
 {
+    const bool wide = match_binds == (use->claim.negated == use->claim.wide);
     hr_error error;
     const hr_status status = use->schema->options.no_patterns
                                  ? hr_fail(&error, HR_ERROR_UNSUPPORTED, "patterns are turned off")
-                                 : compile(use->schema, pattern->string, pattern->count, strings, &error);
+                                 : compile(use->schema, pattern->string, pattern->count, wide, strings, &error);
     if (status == HR_OK)
         return true;
     hr_error_prefix(&error, "cannot be enforced");
@@ -103,7 +106,7 @@ bool hr_use_pattern(const hr_use *use, hr_shape *shape, const hr_json *pattern, 
 void hr_keyword_pattern(const hr_use *use, hr_shape *shape)
 {
     hr_strings strings;
-    if (hr_use_pattern(use, shape, use->value, &strings)) {
+    if (hr_use_pattern(use, shape, use->value, false, &strings)) {
         shape->strings = hr_strings_filter(use->schema, shape->strings, strings, use->claim.negated);
         hr_use_keep(use, shape);
     }
@@ -120,7 +123,7 @@ void hr_keyword_format(const hr_use *use, hr_shape *shape)
     const char *text = narrow ? format->narrow : format->wide;
     const hr_json pattern = {.kind = HR_JSON_STRING, .count = (uint32_t)strlen(text), .string = text};
     hr_shape formatted = {.max = narrow && format->longest ? format->longest : HR_UNBOUNDED};
-    if (hr_use_pattern(use, shape, &pattern, &formatted.strings)) {
+    if (hr_use_pattern(use, shape, &pattern, false, &formatted.strings)) {
         const hr_strings strings = hr_shape_strings(use->schema, &formatted);
         shape->strings = hr_strings_filter(use->schema, shape->strings, strings, use->claim.negated);
         hr_use_keep(use, shape);

@@ -46,7 +46,8 @@ static hr_expr mistakable(hr_schema *schema, unsigned types)
         hr_expr one = HR_NOTHING;
         /* Only the grammar's own failure, which it keeps, can stop these. */
         if (patterns[i] && types >> i & 1 &&
-            hr_expr_pattern(schema->grammar, patterns[i], strlen(patterns[i]), HR_SPELL_PLAIN, &one, NULL) == HR_OK)
+            hr_expr_pattern(schema->grammar, patterns[i], strlen(patterns[i]), HR_SPELL_PLAIN, HR_READ_ECMA, &one,
+                            NULL) == HR_OK)
             texts = HR_CHOICE(schema->grammar, texts, one);
     }
     return texts;

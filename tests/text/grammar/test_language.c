@@ -34,7 +34,7 @@ static hr_expr pattern(hr_grammar *g, const char *text)
 {
     hr_error error;
     hr_expr expr = HR_NOTHING;
-    assert_ok(hr_expr_pattern(g, text, strlen(text), HR_SPELL_PLAIN, &expr, &error));
+    assert_ok(hr_expr_pattern(g, text, strlen(text), HR_SPELL_PLAIN, HR_READ_ECMA, &expr, &error));
     return expr;
 }
 

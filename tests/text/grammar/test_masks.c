@@ -215,7 +215,7 @@ static hr_expr draw_strings(hr_grammar *g, const char *pattern, uint64_t seed)
     const hr_spelling spelling = random_bits(&seed) % 3;
     hr_error error;
     hr_expr text = HR_NOTHING;
-    assert_ok(hr_expr_pattern(g, pattern, strlen(pattern), spelling, &text, &error));
+    assert_ok(hr_expr_pattern(g, pattern, strlen(pattern), spelling, HR_READ_ECMA, &text, &error));
     const uint32_t min = random_bits(&seed) % 4, max = min + random_bits(&seed) % 50;
     if (random_bits(&seed) % 2)
         text = hr_expr_both(g, text, hr_expr_repeat(g, hr_expr_any_char(g, spelling), min, max));
@@ -311,7 +311,7 @@ static void masks_that_stay_costly_meet_a_limit_at_one_place_in_every_copy(void 
     hr_grammar *g = NULL;
     hr_expr start = HR_NOTHING;
     assert_ok(hr_grammar_create(&g, &error));
-    assert_ok(hr_expr_pattern(g, costly, strlen(costly), HR_SPELL_PLAIN, &start, &error));
+    assert_ok(hr_expr_pattern(g, costly, strlen(costly), HR_SPELL_PLAIN, HR_READ_ECMA, &start, &error));
     assert_ok(hr_grammar_finish(g, ((vocabulary *)*state)->tokenizer, &error));
     const size_t count = tokens_before_the_limit(g, start);
     assert_true(count > 0);

@@ -82,7 +82,7 @@ static size_t check_pattern(hr_grammar *g, const hr_bytes *pattern, hr_spelling 
     pcre2_match_data *data = pcre2_match_data_create(1, NULL);
     hr_error error;
     hr_expr expr = HR_NOTHING;
-    assert_ok(hr_expr_pattern(g, pattern->data, pattern->length, spelling, &expr, &error));
+    assert_ok(hr_expr_pattern(g, pattern->data, pattern->length, spelling, HR_READ_ECMA, &expr, &error));
     size_t found = 0;
     for (size_t i = 0; i < 40; i++) {
         draw_text(seed, spelled);
@@ -141,7 +141,8 @@ static void what_differs_from_pcre2_is_as_ecma_262_has_it(void **state)
     assert_ok(hr_grammar_create(&g, &error));
     for (size_t i = 0; i < HR_COUNT(cases); i++) {
         hr_expr expr = HR_NOTHING;
-        assert_ok(hr_expr_pattern(g, cases[i].pattern, strlen(cases[i].pattern), HR_SPELL_PLAIN, &expr, &error));
+        assert_ok(hr_expr_pattern(g, cases[i].pattern, strlen(cases[i].pattern), HR_SPELL_PLAIN, HR_READ_ECMA, &expr,
+                                  &error));
         if (!hr_expr_matches(g, expr, cases[i].match, strlen(cases[i].match)) ||
             hr_expr_matches(g, expr, cases[i].other, strlen(cases[i].other)))
             fail_msg("/%s/", cases[i].pattern);
@@ -170,14 +171,16 @@ static void faults_are_named_and_leave_the_grammar_usable(void **state)
     assert_ok(hr_grammar_create(&g, &error));
     hr_expr expr = HR_NOTHING;
     for (size_t i = 0; i < HR_COUNT(unsupported); i++)
-        assert_fails(hr_expr_pattern(g, unsupported[i][0], strlen(unsupported[i][0]), HR_SPELL_JSON, &expr, &error),
+        assert_fails(hr_expr_pattern(g, unsupported[i][0], strlen(unsupported[i][0]), HR_SPELL_JSON, HR_READ_ECMA,
+                                     &expr, &error),
                      HR_ERROR_UNSUPPORTED, unsupported[i][1]);
     for (size_t i = 0; i < HR_COUNT(faulty); i++)
-        assert_fails(hr_expr_pattern(g, faulty[i][0], strlen(faulty[i][0]), HR_SPELL_JSON, &expr, &error),
+        assert_fails(hr_expr_pattern(g, faulty[i][0], strlen(faulty[i][0]), HR_SPELL_JSON, HR_READ_ECMA, &expr, &error),
                      HR_ERROR_FORMAT, faulty[i][1]);
     char groups[5000];
     memset(groups, '(', sizeof groups);
-    assert_fails(hr_expr_pattern(g, groups, sizeof groups, HR_SPELL_JSON, &expr, &error), HR_ERROR_LIMIT, "100 deep");
+    assert_fails(hr_expr_pattern(g, groups, sizeof groups, HR_SPELL_JSON, HR_READ_ECMA, &expr, &error), HR_ERROR_LIMIT,
+                 "100 deep");
     assert_ok(hr_grammar_finish(g, NULL, &error));
     hr_grammar_destroy(g);
 }

@@ -7,6 +7,7 @@ import re
 from decimal import Decimal
 
 import pytest
+from support import schemas
 
 FORMAT, UNSUPPORTED, LIMIT = 3, 4, 6
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
@@ -79,6 +80,28 @@ def test_look_aheads_at_the_start_agree_with_python(holds, pattern):
     texts = ["".join(letters) for count in range(5) for letters in itertools.product("a.@1-)", repeat=count)]
     good = [json.dumps(text) for text in texts if re.search(pattern, text)]
     holds({"pattern": pattern}, good, [json.dumps(text) for text in texts if not re.search(pattern, text)])
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [r"^\D+$", r"^\W*$", r"^\S\s?$", r"^\w+$", r"^[^\W\d]$", r"^[^\w\s]", r"^[\d\W]$", r"^.a$", r"^(?!\d)(?=.*\W)"],
+)
+def test_a_pattern_holds_as_python_reads_it_too(probe, pattern):
+    texts = ["".join(letters) for letters in itertools.product(["", *"a1é٣— \n\r\x1c\x85\ufeff"], repeat=2)]
+    keyed = {"patternProperties": {pattern: INTEGER}}
+    for schema, values in [
+        ({"pattern": pattern}, texts),
+        ({"not": {"pattern": pattern}}, texts),
+        (keyed, [{text: ""} for text in texts]),
+        (keyed | {"additionalProperties": False}, [{text: 1} for text in texts]),
+    ]:
+        written = [json.dumps(value, ensure_ascii=False) for value in values]
+        taken = list(itertools.compress(values, probe(schema, texts=written)["accepted"]))
+        assert taken and all(map(schemas.Validator(schema).is_valid, taken)), schema
+
+
+def test_a_set_that_holds_everything_does_so_in_every_reading(holds):
+    holds({"pattern": r"^[\w\W][\s\S][\d\D]\D\S$"}, ['"é\x85٣é中"'])
 
 
 def test_no_number_is_infinite_or_endless(holds):
