@@ -178,15 +178,21 @@ static hr_expr in_declared_order(hr_schema *schema, const hr_shape *shape, const
     const uint32_t max = shape->max >= count && laid->members[count] == HR_NOTHING ? HR_UNBOUNDED : shape->max;
     size_t last = max != HR_UNBOUNDED ? (size_t)max + 1 : shape->min > 1 ? shape->min : 1;
     last = last < count ? last : count;
-    hr_expr *rest = hr_schema_alloc(schema, last + 1, sizeof *rest);
+    hr_expr *rest = hr_schema_alloc(schema, last + 1 + count + 1, sizeof *rest);
     if (!rest)
         return HR_NOTHING;
     for (uint32_t c = 0; c <= last; c++)
         rest[c] = write_others(schema, shape, laid, c, max);
+    /* The ways to start are joined at the end, since one at a time would cost by the square. */
+    hr_expr *starts = rest + last + 1;
+    size_t start_count = 0;
+    starts[start_count++] = rest[0];
     for (size_t i = count; i-- > 0 && hr_schema_spend(schema, 4 * last);) {
         const bool required = shape->properties[i].required;
-        for (size_t c = 0; c <= last && c <= i; c++) {
-            const hr_expr member = HR_SEQUENCE(grammar, c > 0 ? laid->separator : HR_EPSILON, laid->members[i]);
+        start_count = required ? 0 : start_count;
+        starts[start_count++] = HR_SEQUENCE(grammar, laid->members[i], rest[1]);
+        const hr_expr member = HR_SEQUENCE(grammar, laid->separator, laid->members[i]);
+        for (size_t c = 1; c <= last && c <= i; c++) {
             if (c == last)
                 rest[c] = HR_SEQUENCE(grammar, required ? member : hr_expr_optional(grammar, member), rest[c]);
             else
@@ -194,6 +200,7 @@ static hr_expr in_declared_order(hr_schema *schema, const hr_shape *shape, const
                     HR_CHOICE(grammar, HR_SEQUENCE(grammar, member, rest[c + 1]), required ? HR_NOTHING : rest[c]);
         }
     }
+    rest[0] = hr_expr_choice(grammar, starts, start_count);
     if (rest[0] == HR_NOTHING && shape->min > 1 && laid->members[count] != HR_NOTHING)
         hr_schema_fail(schema, HR_ERROR_UNSUPPORTED, shape->min_source,
                        "minProperties cannot be enforced where it needs two keys that are not declared, since they "

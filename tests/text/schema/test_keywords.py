@@ -245,7 +245,7 @@ def test_shared_and_deep_definitions_do_not_multiply(holds):
 def test_large_schemas_compile(holds):
     holds({"enum": [f"name {i}" for i in range(5000)]}, ['"name 4999"'], ['"name 5000"'])
     holds({"oneOf": [{"const": f"c{i}", "title": "t"} for i in range(1000)]}, ['"c999"'], ['"c"'])
-    holds(record([], **{f"p{i}": INTEGER for i in range(1000)}), ['{"p3":1,"p999":2}'], ['{"p999":""}'])
+    holds(record([], **{f"p{i}": INTEGER for i in range(4000)}), ['{"p3":1,"p999":2}'], ['{"p999":""}'])
     kinds = [record(name=STRING, size=INTEGER, kind={"const": i}) for i in range(100)]
     holds({"oneOf": kinds}, ['{"name":"","size":1,"kind":99}'], ['{"name":"","size":1,"kind":100}'])
     holds({"maxLength": 10**9, "maxItems": 2**53, "pattern": "^a"}, ['"ab"', "[1]"], ['"b"'])
