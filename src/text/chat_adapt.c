@@ -140,11 +140,33 @@ static void describe_tools(jinja_run *run, jinja_value system, jinja_value tools
 
 /* Tools and calls, for a template that has its own demands */
 
+/* gpt-oss's template adds the default of a choice to a string, whatever its type. */
+static void quote_defaults(jinja_run *run, hr_chat_request *request, jinja_value schema)
+{
+    const jinja_value properties = schema.kind == JINJA_DICT ? hr_chat_get(run, schema, "properties") : hr_jinja_none();
+    for (size_t i = 0; properties.kind == JINJA_DICT && i < properties.dict->count; i++) {
+        const jinja_value property = properties.dict->entries[i].value;
+        if (property.kind != JINJA_DICT || !(hr_jinja_truth(hr_chat_get(run, property, "enum")) ||
+                                             hr_jinja_truth(hr_chat_get(run, property, "oneOf"))))
+            continue;
+        const jinja_value value = hr_jinja_dict_get(run, property.dict, hr_jinja_word("default"));
+        if (value.kind == JINJA_ABSENT || value.kind == JINJA_STRING)
+            continue;
+        request->mendable |= HR_MEND_DEFAULTS;
+        if (request->mend & HR_MEND_DEFAULTS) {
+            const size_t start = hr_jinja_begin(run);
+            write_json(run, value);
+            hr_chat_set(run, property, "default", hr_jinja_take(run, start));
+        }
+    }
+}
+
 static void complete_tool(jinja_run *run, hr_chat_request *request, jinja_value tool)
 {
     const jinja_value function = function_of(run, tool);
     const bool lacks_description = hr_chat_get(run, function, "description").kind == JINJA_ABSENT;
     const bool lacks_parameters = hr_chat_get(run, function, "parameters").kind == JINJA_ABSENT;
+    quote_defaults(run, request, hr_chat_get(run, function, "parameters"));
     request->mendable |= lacks_description || lacks_parameters ? HR_MEND_EMPTY : 0;
     if (!(request->mend & HR_MEND_EMPTY))
         return;

@@ -9,6 +9,7 @@
 enum {
     HR_MEND_EMPTY = 1, /* absent content becomes "", an empty list of calls is dropped, and "adapt" fills in tools */
     HR_MEND_ARGUMENTS = 2, /* arguments that were given as a string stay one */
+    HR_MEND_DEFAULTS = 4,  /* with "adapt", the default of a choice in a tool becomes a string */
 };
 
 /* Follows the last message's text when that message is to be continued, to show where the prompt must end. */

@@ -57,6 +57,15 @@ def test_a_template_that_demands_a_whole_tool_gets_one(render):
     assert text.startswith(".{}") and "system\nA<|im_end|><|im_start|>user\nB" in text
 
 
+def test_a_template_that_takes_only_strings_as_defaults_gets_them(render):
+    source = (
+        "{% for t in tools %}{% for p in t.function.parameters.properties.values() %}{{ '=' + p.default if p.enum }}"
+    )
+    source += "{% endfor %}{% endfor %}" + replies.template("harmony")
+    tools = [tool("f", {"a": {"enum": [1, 2], "default": 2}, "b": {"enum": ["x", None], "default": None}, "c": {}})]
+    assert render(source, tools=tools).startswith("=2=null[")
+
+
 def test_gemma_gets_the_text_before_a_call_as_reasoning_until_the_turn_is_over(render):
     history = [HISTORY[0], message("Wait.", CALLS, "Hm."), *RESULTS]
     assert "Hm.\n\nWait.\n<channel|>" in render(replies.template("gemma4"), history, tools=TOOLS)
