@@ -83,7 +83,7 @@ def test_a_turn_is_read_back(tmp_path, syntax, name):
     "name", [name for _, name in CASES] + ["smollm2", "gemma", "gemma3", "phi3_5", "phi4_mini", "mistral_v3", "glm4moe"]
 )
 def test_an_agents_history_loses_nothing_in_any_template(name):
-    """As clients send it: two instructions, a tool with only a name, long ids, parallel calls, and text and reasoning beside them."""
+    """As clients send it: two instructions, a bare tool, long ids, and parallel calls with text and reasoning."""
     caller = json.loads(json.dumps(message("", CALLS, "Hm.")).replace("call0000", "call_abcdefghijkl"))
     caller["content"] = "One moment."
     results = [{"role": "tool", "tool_call_id": f"call_abcdefghijkl{i}", "content": f"RESULT{i}"} for i in range(2)]
@@ -92,10 +92,8 @@ def test_an_agents_history_loses_nothing_in_any_template(name):
     tools = [TOOLS[0], {"type": "function", "function": {"name": "now"}}]
     request = {"tools": tools, "reasoning_effort": "minimal", "chat_template_kwargs": TOKENS, "adapt": True}
     with Template(path_of(name)) as template:
-        assert (
-            "<turn|>" not in template.render(request | {"messages": [USER, caller, *results]})[0].split("RESULT1")[1]
-            or name == "gemma4_v2"
-        )
+        midway = template.render(request | {"messages": [USER, caller, *results]})[0]
         text = template.render(request | {"messages": [*first, USER, caller, *results, *last]})[0]
     words = ["SYSTEM", "DEVELOPER", "fast", "Zürich", "RESULT0", "RESULT1", "It rains.", "LATE", "THANKS"]
+    assert not midway.endswith("<turn|>\n")
     assert [word for word in words if word not in text] == []
