@@ -3,21 +3,19 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/numbers.h"
+#include "base/thread.h"
 #include "server/http/connection.h"
 #include "server/http/listen.h"
 
 enum {
     SPARE_CONNECTIONS = 32, /* beyond the limit: to be told so, or to ask for health and metrics */
     OTHER_DESCRIPTORS = 96, /* for listeners, the model's files and a GPU's driver */
-    LOADER_STACK = 8 << 20, /* what a main thread has, for which the limits on nesting were set */
     TURN_LENGTH = 256,      /* clients or news that one event takes, before the others get their turn */
 };
 
@@ -25,7 +23,7 @@ typedef struct server {
     hr_loop loop;
     hr_listeners listeners;
     struct event *arrivals[HR_MAX_LISTENERS], *signals[2], *wakening;
-    int wake_descriptor;
+    int wake_pipe[2]; /* a byte in it wakes the loop */
 
     pthread_t loader;
     bool is_loading;
@@ -38,7 +36,8 @@ typedef struct server {
 static void wake(void *user)
 {
     const server *s = user;
-    (void)eventfd_write(s->wake_descriptor, 1);
+    const ssize_t written = write(s->wake_pipe[1], "", 1);
+    (void)written; /* a full pipe wakes it too */
 }
 
 /* Clients */
@@ -61,13 +60,16 @@ static void on_arrival(evutil_socket_t listener, short what, void *user)
     (void)what;
     server *s = user;
     for (size_t i = 0; i < TURN_LENGTH && !is_full(&s->loop); i++) {
-        const int socket = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        const int socket = accept(listener, NULL, NULL);
         if (socket < 0) {
             if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM)
                 pause_accepting(s);
             return;
         }
-        hr_connection_open(&s->loop, socket);
+        if (hr_descriptor_prepare(socket))
+            hr_connection_open(&s->loop, socket);
+        else
+            close(socket);
     }
     if (is_full(&s->loop))
         pause_accepting(s);
@@ -112,12 +114,7 @@ static void *run_loader(void *user)
 
 static hr_status start_loading(server *s, hr_error *error)
 {
-    pthread_attr_t attributes;
-    if (pthread_attr_init(&attributes) != 0)
-        return hr_fail_memory(error);
-    pthread_attr_setstacksize(&attributes, LOADER_STACK);
-    const int failure = pthread_create(&s->loader, &attributes, run_loader, s);
-    pthread_attr_destroy(&attributes);
+    const int failure = hr_thread_start(&s->loader, run_loader, s);
     s->is_loading = failure == 0;
     return failure == 0 ? HR_OK : hr_fail(error, HR_ERROR_MEMORY, "cannot start a thread: %s", strerror(failure));
 }
@@ -142,7 +139,9 @@ static void on_wake(evutil_socket_t descriptor, short what, void *user)
 {
     (void)what;
     server *s = user;
-    (void)eventfd_read(descriptor, &(eventfd_t){0});
+    char wakes[4096];
+    if (read(descriptor, wakes, sizeof wakes) <= 0)
+        return;
     if (s->is_loading && s->has_loaded)
         finish_loading(s);
     if (s->loop.worker == NULL)
@@ -186,10 +185,11 @@ static bool watch(server *s, struct event **event, int descriptor, short what, e
 
 static hr_status make_events(server *s, hr_error *error)
 {
-    s->wake_descriptor = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-    s->loop.base = s->wake_descriptor >= 0 ? event_base_new() : NULL;
+    int *ends = s->wake_pipe;
+    s->loop.base =
+        pipe(ends) == 0 && hr_descriptor_prepare(ends[0]) && hr_descriptor_prepare(ends[1]) ? event_base_new() : NULL;
     s->loop.vacancy = s->loop.base != NULL ? evtimer_new(s->loop.base, on_vacancy, s) : NULL;
-    bool is_made = s->loop.vacancy != NULL && watch(s, &s->wakening, s->wake_descriptor, EV_READ, on_wake) &&
+    bool is_made = s->loop.vacancy != NULL && watch(s, &s->wakening, ends[0], EV_READ, on_wake) &&
                    watch(s, &s->signals[0], SIGTERM, EV_SIGNAL, on_signal) &&
                    watch(s, &s->signals[1], SIGINT, EV_SIGNAL, on_signal);
     for (size_t i = 0; i < s->listeners.count; i++)
@@ -237,7 +237,7 @@ static void free_events(struct event **events, size_t count)
 
 hr_status hr_serve(const hr_server_options *options, hr_error *error)
 {
-    server s = {.loop = {.options = *options}, .wake_descriptor = -1, .error = error};
+    server s = {.loop = {.options = *options}, .wake_pipe = {-1, -1}, .error = error};
     TAILQ_INIT(&s.loop.connections);
     const hr_status status = run(&s, error);
 
@@ -249,8 +249,8 @@ hr_status hr_serve(const hr_server_options *options, hr_error *error)
     free_events((struct event *[]){s.wakening, s.loop.vacancy}, 2);
     if (s.loop.base != NULL)
         event_base_free(s.loop.base);
-    if (s.wake_descriptor >= 0)
-        close(s.wake_descriptor);
+    for (size_t i = 0; i < 2 && s.wake_pipe[i] >= 0; i++)
+        close(s.wake_pipe[i]);
     hr_listeners_close(&s.listeners);
     hr_metrics_free(&s.loop.metrics);
     return status;

@@ -14,6 +14,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/os.h"
+#include "base/thread.h"
 
 enum { LINE = 128 }; /* two cache lines, since processors fetch them in pairs */
 
@@ -125,7 +126,7 @@ static int start_workers(hr_pool *pool)
     int failure = 0;
     for (size_t i = 1; i < pool->threads && failure == 0; i++) {
         pool->workers[i].pool = pool;
-        failure = pthread_create(&pool->workers[i].thread, NULL, worker_main, &pool->workers[i]);
+        failure = hr_thread_start(&pool->workers[i].thread, worker_main, &pool->workers[i]);
         pool->started += failure == 0;
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -3,6 +3,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <string.h>
@@ -75,6 +76,11 @@ static void write_url(const address *at, uint16_t port, hr_listeners *listeners)
     snprintf(listeners->url, sizeof listeners->url, "http://%s%s%s:%d", is_v6 ? "[" : "", text, is_v6 ? "]" : "", port);
 }
 
+bool hr_descriptor_prepare(int descriptor)
+{
+    return fcntl(descriptor, F_SETFL, O_NONBLOCK) == 0 && fcntl(descriptor, F_SETFD, FD_CLOEXEC) == 0;
+}
+
 /* Gives 0 or an errno. A `*port` of 0 becomes the one that the system picked. */
 static int add_listener(address at, uint16_t *port, hr_listeners *listeners)
 {
@@ -83,13 +89,13 @@ static int add_listener(address at, uint16_t *port, hr_listeners *listeners)
     socklen_t size = is_v6 ? sizeof at.v6 : sizeof at.v4;
     in_port_t *place = is_v6 ? &at.v6.sin6_port : &at.v4.sin_port;
     *place = htons(*port);
-    const int listener = socket(at.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    const int listener = socket(at.any.sa_family, SOCK_STREAM, 0);
     if (listener < 0)
         return errno;
     (void)setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
     if (is_v6) /* so that :: takes IPv4 too */
         (void)setsockopt(listener, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
-    if (bind(listener, &at.any, size) != 0 || listen(listener, SOMAXCONN) != 0 ||
+    if (!hr_descriptor_prepare(listener) || bind(listener, &at.any, size) != 0 || listen(listener, SOMAXCONN) != 0 ||
         getsockname(listener, &at.any, &size) != 0) {
         const int failure = errno;
         close(listener);

@@ -17,4 +17,7 @@ typedef struct hr_listeners {
 hr_status hr_listen(const char *host, uint16_t port, hr_listeners *listeners, hr_error *error);
 void hr_listeners_close(hr_listeners *listeners);
 
+/* Makes a new socket or pipe non-blocking, and closed on exec. macOS has no flags for that as it opens them. */
+bool hr_descriptor_prepare(int descriptor);
+
 #endif

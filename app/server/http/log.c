@@ -16,9 +16,9 @@ enum { BUFFER_BYTES = 128 << 10, LINE_BYTES = 1024, CLOSING_SECONDS = 2 };
 struct hr_log {
     pthread_t thread;
     pthread_mutex_t lock;
-    pthread_cond_t changed;
+    pthread_cond_t changed, ended;
     size_t length, dropped;
-    bool is_closing;
+    bool is_closing, has_ended;
     char waiting[BUFFER_BYTES];
     char writing[BUFFER_BYTES + LINE_BYTES]; /* the thread's own */
 };
@@ -56,6 +56,10 @@ static void *write_lines(void *user)
         pthread_mutex_unlock(&log->lock);
         write_all(log->writing, length);
     }
+    pthread_mutex_lock(&log->lock);
+    log->has_ended = true;
+    pthread_cond_signal(&log->ended);
+    pthread_mutex_unlock(&log->lock);
     return NULL;
 }
 
@@ -66,6 +70,7 @@ hr_status hr_log_open(hr_log **log, hr_error *error)
         return hr_fail_memory(error);
     made->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     made->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    made->ended = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     const int failure = pthread_create(&made->thread, NULL, write_lines, made);
     if (failure != 0) {
         free(made);
@@ -100,14 +105,17 @@ void hr_log_close(hr_log *log)
 {
     if (log == NULL)
         return;
-    pthread_mutex_lock(&log->lock);
-    log->is_closing = true;
-    pthread_mutex_unlock(&log->lock);
-    pthread_cond_signal(&log->changed);
     struct timespec deadline;
     clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_sec += CLOSING_SECONDS;
-    if (pthread_timedjoin_np(log->thread, NULL, &deadline) == 0)
+    pthread_mutex_lock(&log->lock);
+    log->is_closing = true;
+    pthread_cond_signal(&log->changed);
+    for (int late = 0; !log->has_ended && late == 0;)
+        late = pthread_cond_timedwait(&log->ended, &log->lock, &deadline);
+    const bool has_ended = log->has_ended;
+    pthread_mutex_unlock(&log->lock);
+    if (has_ended && pthread_join(log->thread, NULL) == 0)
         free(log);
     else /* it keeps its buffers until the program ends */
         pthread_detach(log->thread);

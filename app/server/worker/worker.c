@@ -4,12 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/thread.h"
 #include "server/worker/engine.h"
 
-enum {
-    MAX_LIGHT_JOBS = 256,
-    STACK_BYTES = 8 << 20, /* what a main thread has, for which the limits on nesting were set */
-};
+enum { MAX_LIGHT_JOBS = 256 };
 
 /* Readers */
 
@@ -48,19 +46,13 @@ static void *run_reader(void *user)
 
 static hr_status start_threads(hr_worker *worker, hr_error *error)
 {
-    pthread_attr_t attributes;
-    int failure = pthread_attr_init(&attributes);
-    if (failure != 0)
-        return hr_fail_memory(error);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    int failure = 0;
     while (failure == 0 && worker->thread_count <= HR_READERS) {
         pthread_t *thread = &worker->threads[worker->thread_count];
-        failure = worker->thread_count < HR_READERS
-                      ? pthread_create(thread, &attributes, run_reader, worker)
-                      : pthread_create(thread, &attributes, hr_engine_run, worker->engine);
+        failure = worker->thread_count < HR_READERS ? hr_thread_start(thread, run_reader, worker)
+                                                    : hr_thread_start(thread, hr_engine_run, worker->engine);
         worker->thread_count += failure == 0;
     }
-    pthread_attr_destroy(&attributes);
     if (failure != 0)
         return hr_fail(error, HR_ERROR_MEMORY, "cannot start the server's threads: %s", strerror(failure));
     return HR_OK;
