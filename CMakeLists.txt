@@ -35,12 +35,24 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_flags}>")
 
 find_package(Threads REQUIRED)
 
+if(APPLE)
+  # Homebrew may be anywhere, and older releases of CMake know only /usr/local.
+  list(APPEND CMAKE_SYSTEM_PREFIX_PATH $ENV{HOMEBREW_PREFIX} /opt/homebrew)
+  # The tiers follow the processor that is built for, which need not be this one.
+  list(LENGTH CMAKE_OSX_ARCHITECTURES architectures)
+  if(architectures GREATER 1)
+    message(FATAL_ERROR "Build for one of CMAKE_OSX_ARCHITECTURES at a time, and join the results with lipo")
+  elseif(architectures EQUAL 1)
+    set(CMAKE_SYSTEM_PROCESSOR ${CMAKE_OSX_ARCHITECTURES})
+  endif()
+endif()
+
 # Finds a library and its header, and names the Debian package if either is missing.
 function(require name header package)
   find_path(${name}_INCLUDE ${header})
   find_library(${name}_LIBRARY NAMES ${ARGN})
   if(NOT ${name}_INCLUDE OR NOT ${name}_LIBRARY)
-    message(FATAL_ERROR "${name} is missing: install ${package}, or run `make deps`")
+    message(FATAL_ERROR "${name} is missing: run `make deps`, or install Debian's ${package} or its equivalent")
   endif()
   include_directories(SYSTEM ${${name}_INCLUDE})
 endfunction()

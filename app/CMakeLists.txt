@@ -1,8 +1,10 @@
-# The command line program. It loads these three libraries when it first needs them, so it builds against their
-# headers, links none of them, and starts on a machine without them.
+# The command line program. It loads these libraries when it first needs them, so it builds against their
+# headers, links none of them, and starts on a machine without them. macOS has hashes of its own.
 require(CURL curl/curl.h libcurl4-openssl-dev curl)
-require(CRYPTO openssl/evp.h libssl-dev crypto)
 require(EDIT histedit.h libedit-dev edit)
+if(NOT APPLE)
+  require(CRYPTO openssl/evp.h libssl-dev crypto)
+endif()
 
 # The server's event loop is linked in where its archive exists, for the same reason.
 require(LIBEVENT event2/event.h libevent-dev libevent_core.a event_core)
@@ -17,5 +19,7 @@ file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS cli/*.c hub/*.c server/*.c)
 add_executable(headrace ${program_sources} page_files.c)
 target_include_directories(headrace PRIVATE . ../src)
 target_link_libraries(headrace PRIVATE headrace_static ${LIBEVENT_LIBRARY} ${CMAKE_DL_LIBS})
-target_link_options(headrace PRIVATE LINKER:--build-id) # for the server's fingerprint
+if(NOT APPLE) # the server's fingerprint needs this hash, which Apple's linker always writes
+  target_link_options(headrace PRIVATE LINKER:--build-id)
+endif()
 set_target_properties(headrace PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -41,7 +41,11 @@ struct hr_cli_editor {
 
 static bool load_libedit(void)
 {
+#if defined(__APPLE__)
+    static const char *const names[] = {"/usr/lib/libedit.3.dylib"};
+#else
     static const char *const names[] = {"libedit.so.2", "libedit.so.0"};
+#endif
     void *library = NULL;
     for (size_t i = 0; i < HR_COUNT(names) && !library; i++)
         library = dlopen(names[i], RTLD_NOW | RTLD_LOCAL);
@@ -54,7 +58,8 @@ static bool load_libedit(void)
 /* libedit converts text by the locale, and ours is UTF-8 whatever the environment says. */
 static bool use_utf8(void)
 {
-    return setlocale(LC_CTYPE, "C.UTF-8") || (setlocale(LC_CTYPE, "") && strcmp(nl_langinfo(CODESET), "UTF-8") == 0);
+    return setlocale(LC_CTYPE, "C.UTF-8") || setlocale(LC_CTYPE, "en_US.UTF-8") ||
+           (setlocale(LC_CTYPE, "") && strcmp(nl_langinfo(CODESET), "UTF-8") == 0);
 }
 
 static const char *prompt(EditLine *line)

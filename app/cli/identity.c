@@ -5,10 +5,16 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <link.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#if defined(__APPLE__)
+#include <mach-o/ldsyms.h>
+#define st_mtim st_mtimespec
+#else
+#include <link.h>
+#endif
 
 #include "base/file.h"
 #include "base/numbers.h"
@@ -56,8 +62,24 @@ static uint64_t hash_text(uint64_t hash, const char *text)
     return hash_bytes(hash, text, text != NULL ? strlen(text) : 0);
 }
 
+#if defined(__APPLE__)
+
+/* One of the commands after the program's header holds the linker's hash of it. */
+static uint64_t hash_build(uint64_t hash)
+{
+    const struct load_command *command = (const void *)(&_mh_execute_header + 1);
+    for (size_t i = 0; i < _mh_execute_header.ncmds; i++) {
+        if (command->cmd == LC_UUID)
+            hash = hash_bytes(hash, command, command->cmdsize);
+        command = (const void *)((const char *)command + command->cmdsize);
+    }
+    return hash;
+}
+
+#else
+
 /* The program comes first, and its notes hold the linker's hash of it. */
-static int hash_build(struct dl_phdr_info *program, size_t size, void *user)
+static int hash_notes(struct dl_phdr_info *program, size_t size, void *user)
 {
     (void)size;
     uint64_t *hash = user;
@@ -68,6 +90,14 @@ static int hash_build(struct dl_phdr_info *program, size_t size, void *user)
     }
     return 1;
 }
+
+static uint64_t hash_build(uint64_t hash)
+{
+    dl_iterate_phdr(hash_notes, &hash);
+    return hash;
+}
+
+#endif
 
 /* Its size and time stand for a file, which would take as long to hash as to load. */
 static uint64_t hash_file(int folder, const char *name)
@@ -102,8 +132,7 @@ static uint64_t hash_device(uint64_t hash, const hr_device *device)
 
 const char *hr_cli_fingerprint(const hr_cli_arguments *arguments, const hr_cli_model *model)
 {
-    uint64_t hash = hash_text(0, hr_version());
-    dl_iterate_phdr(hash_build, &hash);
+    uint64_t hash = hash_build(hash_text(0, hr_version()));
     hash = hash_device(hash_files(hash, model->path), hr_model_device(model->model));
     for (size_t i = 0; i < arguments->loras.count; i++)
         hash = hash_bytes(hash_files(hash, model->loras[i].path), &model->loras[i].scale, sizeof(float));

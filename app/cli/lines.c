@@ -9,8 +9,8 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <poll.h>
 #include <string.h>
+#include <sys/select.h>
 #include <unistd.h>
 
 enum {
@@ -21,10 +21,15 @@ enum {
 
 static const char input_name[] = "standard input";
 
+/* Or an error, for the read to report. Not by poll(), which on macOS does not work for every terminal. */
 static bool input_within(int milliseconds)
 {
-    struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
-    return poll(&input, 1, milliseconds) > 0;
+    fd_set input;
+    FD_ZERO(&input);
+    FD_SET(STDIN_FILENO, &input);
+    const int ready =
+        select(STDIN_FILENO + 1, &input, NULL, NULL, &(struct timeval){.tv_usec = (suseconds_t)milliseconds * 1000});
+    return ready > 0 || (ready < 0 && errno != EINTR);
 }
 
 bool hr_cli_input_follows(void)

@@ -15,6 +15,7 @@
 #undef curl_easy_setopt
 #undef curl_easy_getinfo
 
+#include "base/bytes.h"
 #include "base/numbers.h"
 #include "dynamic.h"
 
@@ -72,7 +73,7 @@ typedef struct site_name {
 static site_name site_of(const char *url)
 {
     const char *start = strstr(url, "://") + strlen("://"), *end = url + origin_length(url);
-    const char *user = memrchr(start, '@', (size_t)(end - start));
+    const char *user = hr_find_last_byte(start, '@', (size_t)(end - start));
     const char *host = user ? user + 1 : start;
     site_name site;
     snprintf(site.text, sizeof site.text, "%.*s%.*s", (int)(start - url), url, (int)(end - host), host);
@@ -112,8 +113,8 @@ static size_t on_body(char *data, size_t unit, size_t count, void *context)
 static void read_next_page(const char *line, hr_bytes *next_page)
 {
     const char *relation = strstr(line, "rel=\"next\"");
-    const char *end = relation ? memrchr(line, '>', (size_t)(relation - line)) : NULL;
-    const char *start = end ? memrchr(line, '<', (size_t)(end - line)) : NULL;
+    const char *end = relation ? hr_find_last_byte(line, '>', (size_t)(relation - line)) : NULL;
+    const char *start = end ? hr_find_last_byte(line, '<', (size_t)(end - line)) : NULL;
     if (start && !next_page->length)
         hr_bytes_append(next_page, start + 1, (size_t)(end - start - 1));
 }
@@ -140,7 +141,11 @@ static hr_status load_curl(hr_http *http, hr_error *error)
         HR_DYNAMIC_SYMBOL(http, curl_easy_perform),  HR_DYNAMIC_SYMBOL(http, curl_easy_getinfo),
         HR_DYNAMIC_SYMBOL(http, curl_easy_strerror), HR_DYNAMIC_SYMBOL(http, curl_easy_cleanup),
     };
+#if defined(__APPLE__) /* by its whole path, since a bare name is also looked for in the current folder */
+    static const char *const files[] = {"/usr/lib/libcurl.4.dylib", NULL};
+#else
     static const char *const files[] = {"libcurl.so.4", "libcurl-gnutls.so.4", NULL};
+#endif
     HR_TRY(hr_dynamic_load(files, "libcurl4", symbols, HR_COUNT(symbols), error));
     http->handle = http->curl_easy_init();
     return http->handle ? HR_OK : hr_fail(error, HR_ERROR_IO, "libcurl failed to start");

@@ -7,6 +7,18 @@
 
 #include "base/numbers.h"
 
+const char *hr_find_last_byte(const char *text, char byte, size_t length)
+{
+#if defined(__linux__)
+    return memrchr(text, byte, length);
+#else
+    while (length > 0)
+        if (text[--length] == byte)
+            return text + length;
+    return NULL;
+#endif
+}
+
 bool hr_grow(void *pointer, size_t *capacity, size_t needed, size_t item_size)
 {
     if (needed <= *capacity)

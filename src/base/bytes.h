@@ -26,6 +26,9 @@ static inline hr_status hr_bytes_status(const hr_bytes *bytes, hr_error *error)
     return bytes->failed ? hr_fail_memory(error) : HR_OK;
 }
 
+/* As memrchr, which macOS lacks. */
+const char *hr_find_last_byte(const char *text, char byte, size_t length);
+
 /* Grows the malloc'd array whose pointer is at `pointer` to hold `needed` items, by doubling. New items are not
  * zeroed. On failure the array is left as it was. */
 bool hr_grow(void *pointer, size_t *capacity, size_t needed, size_t item_size);

@@ -15,7 +15,10 @@
 #include "base/os.h"
 #include "base/utf8.h"
 
-enum { READ_BYTES = 64 << 10 };
+enum {
+    READ_BYTES = 64 << 10,
+    CALL_BYTES = 1 << 30, /* macOS refuses to read or write 2 GiB at once */
+};
 
 static hr_status fail_system(const char *action, const char *path, hr_error *error)
 {
@@ -50,7 +53,7 @@ hr_status hr_read_all(int descriptor, const char *name, size_t limit, hr_bytes *
         const size_t wanted = total < expected ? expected - total : READ_BYTES;
         if (!hr_bytes_reserve(out, total < expected ? wanted + READ_BYTES : wanted))
             return hr_fail_memory(error);
-        const ssize_t count = read(descriptor, out->data + out->length, wanted);
+        const ssize_t count = read(descriptor, out->data + out->length, hr_min(wanted, CALL_BYTES));
         if (count == 0)
             return HR_OK;
         if (count < 0 && errno != EINTR)
@@ -147,7 +150,7 @@ hr_status hr_new_file_open(const char *path, hr_new_file *file, hr_error *error)
 hr_status hr_new_file_write(hr_new_file *file, const void *data, size_t size, hr_error *error)
 {
     for (size_t done = 0; done < size;) {
-        const ssize_t count = write(file->descriptor, (const uint8_t *)data + done, size - done);
+        const ssize_t count = write(file->descriptor, (const uint8_t *)data + done, hr_min(size - done, CALL_BYTES));
         if (count < 0 && errno != EINTR)
             return fail_system("write", file->path, error);
         done += count > 0 ? (size_t)count : 0;

@@ -11,7 +11,11 @@
 double hr_seconds(void)
 {
     struct timespec now;
+#if defined(__APPLE__) /* its monotonic clock has only microseconds, and runs while the machine sleeps */
+    clock_gettime(CLOCK_UPTIME_RAW, &now);
+#else
     clock_gettime(CLOCK_MONOTONIC, &now);
+#endif
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 

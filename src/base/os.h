@@ -8,7 +8,8 @@
 double hr_seconds(void);
 uint64_t hr_entropy(void);
 
-/* Processors that this process can keep busy: those of its affinity mask, capped by its cgroup's quota. */
+/* Processors that this process can keep busy: those of its affinity mask, capped by its cgroup's quota. On a Mac,
+ * the performance cores. */
 size_t hr_cpu_count(void);
 /* Bytes that this process can still take, within its cgroup's limit; UINT64_MAX if that is unknown. */
 uint64_t hr_memory_available(void);
@@ -21,7 +22,7 @@ enum { HR_HUGE_PAGE = 2 << 20 };
 
 /* Addresses with no memory behind them, for a mapping to replace, or NULL. They and `bytes` are whole huge pages. */
 void *hr_pages_reserve(size_t bytes);
-/* Zeroed, page-aligned memory that becomes resident as it is touched, or NULL. `huge` asks for huge pages, which
+/* Zeroed, page-aligned memory that becomes resident as it is touched, or NULL. `huge` asks Linux for huge pages, which
  * suits memory that will all be used. */
 void *hr_pages_alloc(size_t bytes, bool huge);
 void hr_pages_free(void *pages, size_t bytes);

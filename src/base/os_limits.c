@@ -5,6 +5,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#if defined(__APPLE__)
+#include <mach/mach.h>
+#include <sys/sysctl.h>
+#endif
+
 #include "base/numbers.h"
 #include "base/os.h"
 
@@ -120,6 +125,36 @@ uint64_t hr_memory_available_under(const char *root)
     return least(hr_size_mul(kibibytes, 1024), cgroup_limit(root, "memory", read_memory_room));
 }
 
+#if defined(__APPLE__)
+
+/* A job would wait for the tasks of an efficiency core, which take several times as long. */
+size_t hr_cpu_count(void)
+{
+    int32_t count = 0;
+    size_t size = sizeof count;
+    if (sysctlbyname("hw.perflevel0.logicalcpu", &count, &size, NULL, 0) != 0)
+        count = (int32_t)sysconf(_SC_NPROCESSORS_ONLN);
+    return count > 0 ? (size_t)count : 1;
+}
+
+/* Cached files and purgeable pages give way, so only the rest is taken as used. */
+uint64_t hr_memory_available(void)
+{
+    vm_statistics64_data_t pages = {0};
+    mach_msg_type_number_t count = HOST_VM_INFO64_COUNT;
+    uint64_t total = 0;
+    size_t size = sizeof total;
+    const mach_port_t host = mach_host_self();
+    const bool known = host_statistics64(host, HOST_VM_INFO64, (host_info64_t)&pages, &count) == KERN_SUCCESS &&
+                       sysctlbyname("hw.memsize", &total, &size, NULL, 0) == 0;
+    mach_port_deallocate(mach_task_self(), host);
+    const uint64_t held = (uint64_t)pages.internal_page_count + pages.wire_count + pages.compressor_page_count;
+    const uint64_t used = (held - least(pages.purgeable_count, held)) * vm_kernel_page_size;
+    return known ? total - least(used, total) : UINT64_MAX;
+}
+
+#else
+
 size_t hr_cpu_count(void)
 {
     long count = sysconf(_SC_NPROCESSORS_ONLN);
@@ -135,3 +170,5 @@ uint64_t hr_memory_available(void)
 {
     return hr_memory_available_under("");
 }
+
+#endif

@@ -24,7 +24,7 @@ size_t hr_jinja_find_last(jinja_run *run, jinja_value string, jinja_value needle
     if (needle.count == 0)
         return end;
     for (size_t starts = end >= needle.count ? end - needle.count + 1 : 0; starts > 0;) {
-        const char *match = memrchr(string.text, needle.text[0], starts);
+        const char *match = hr_find_last_byte(string.text, needle.text[0], starts);
         const size_t offset = match ? (size_t)(match - string.text) : 0;
         hr_jinja_spend_bytes(run, starts - offset + needle.count);
         if (match && memcmp(match, needle.text, needle.count) == 0)
