@@ -117,6 +117,15 @@ static hr_status read_group(parser *p, part *out)
     return hr_pattern_take(reader, ")") ? HR_OK : hr_pattern_fault(reader, "a ( that is not closed");
 }
 
+/* The escapes are those of Python, Rust and Go. */
+static size_t take_anchor(hr_pattern_reader *reader)
+{
+    if (hr_pattern_take(reader, "^") || hr_pattern_take(reader, "\\A"))
+        return AT_START;
+    return hr_pattern_take(reader, "$") || hr_pattern_take(reader, "\\Z") || hr_pattern_take(reader, "\\z") ? AT_END
+                                                                                                            : 0;
+}
+
 static hr_status read_term(parser *p, part *out)
 {
     hr_pattern_reader *reader = &p->reader;
@@ -126,7 +135,7 @@ static hr_status read_term(parser *p, part *out)
         return hr_pattern_fault(reader, "a quantifier with nothing to repeat");
     if (hr_pattern_take(reader, "{,")) /* a count to Python, and text to JavaScript */
         return hr_pattern_fault(reader, "a count with no least number, where ECMA-262 needs {0,");
-    const size_t place = hr_pattern_take(reader, "^") ? AT_START : hr_pattern_take(reader, "$") ? AT_END : 0;
+    const size_t place = take_anchor(reader);
     if (place != 0) {
         out->at[place] = HR_EPSILON;
         if (place == AT_END && reader->reading == HR_READ_WIDE)

@@ -1,5 +1,6 @@
 /* The characters, escapes and classes of a pattern. Schemas are often written for other engines, so what the u flag
- * forbids but all of them read alike is taken: any escaped punctuation, and a hyphen beside a class such as \w. */
+ * forbids but all of them read alike is taken: any escaped punctuation, a hyphen beside a class such as \w, and a ]
+ * that opens a class. */
 #include "text/grammar/pattern_reader.h"
 
 #include "base/utf8.h"
@@ -73,7 +74,7 @@ static hr_status read_property(hr_pattern_reader *reader)
     reader->at += length + 1;
     if (!hr_char_set_add_property(reader->grammar, &reader->set, name, length))
         return hr_fail(reader->error, HR_ERROR_UNSUPPORTED,
-                       "the pattern has \\p{%.*s}, which cannot be enforced; use a general category or a range",
+                       "the pattern has \\p{%.*s}; use a general category or a range",
                        (int)hr_utf8_valid_length(name, hr_min(length, 60)), name);
     return HR_OK;
 }
@@ -137,8 +138,32 @@ static void add_char(hr_pattern_reader *reader, int32_t code)
         hr_char_set_add(reader->grammar, &reader->set, code, code);
 }
 
+static bool is_at_posix_class(hr_pattern_reader reader)
+{
+    if (!hr_pattern_take(&reader, "[:"))
+        return false;
+    const size_t name = reader.at;
+    while (reader.at < reader.length && is_letter(reader.text[reader.at]))
+        reader.at++;
+    return reader.at > name && hr_pattern_take(&reader, ":]");
+}
+
+/* To ECMA-262, a ] that comes first ends a class. But if another follows with no [ of its own, as in [^]], the pattern
+ * is for an engine to which the first is a member. */
+static bool is_at_first_bracket(hr_pattern_reader reader)
+{
+    if (!hr_pattern_take(&reader, "]"))
+        return false;
+    const char *text = reader.text;
+    while (reader.at < reader.length && text[reader.at] != '[' && text[reader.at] != ']')
+        reader.at += text[reader.at] == '\\' ? 2 : 1;
+    return reader.at < reader.length && text[reader.at] == ']';
+}
+
 static hr_status read_class_item(hr_pattern_reader *reader)
 {
+    if (is_at_posix_class(*reader))
+        return hr_pattern_refuse(reader, "a POSIX class such as [:alpha:]");
     int32_t first = 0, last = 0;
     HR_TRY(read_char(reader, true, &first));
     if (reader->length - reader->at < 2 || reader->text[reader->at + 1] == ']' || !hr_pattern_take(reader, "-")) {
@@ -171,6 +196,8 @@ static hr_status read_once(hr_pattern_reader *reader, bool as_complement)
         }
     } else if (hr_pattern_take(reader, "[")) {
         reader->is_inverted = hr_pattern_take(reader, "^");
+        if (is_at_first_bracket(*reader))
+            HR_TRY(read_class_item(reader));
         while (!hr_pattern_take(reader, "]"))
             HR_TRY(read_class_item(reader));
     } else {

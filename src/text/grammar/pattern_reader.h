@@ -24,8 +24,7 @@ hr_status hr_pattern_read_set(hr_pattern_reader *reader);
 
 #define hr_pattern_fault(reader, what) \
     hr_fail((reader)->error, HR_ERROR_FORMAT, "the pattern has %s, near byte %zu", (what), (reader)->at)
-#define hr_pattern_refuse(reader, what)                                                                              \
-    hr_fail((reader)->error, HR_ERROR_UNSUPPORTED, "the pattern has %s, which cannot be enforced; write it without", \
-            (what))
+#define hr_pattern_refuse(reader, what) \
+    hr_fail((reader)->error, HR_ERROR_UNSUPPORTED, "the pattern has %s; write it without", (what))
 
 #endif

@@ -162,7 +162,7 @@ static void faults_are_named_and_leave_the_grammar_usable(void **state)
                                                  {"\\p{Script=Han}", "Script=Han"}};
     static const char *const faulty[][2] = {{"(a", "not closed"},   {"a)", "closes nothing"},  {"[a-", "not closed"},
                                             {"[b-a]", "backwards"}, {"a{3,2}", "backwards"},   {"a**", "to repeat"},
-                                            {"^*", "to repeat"},    {"a\\", "escape"},         {"\\Z", "escape"},
+                                            {"^*", "to repeat"},    {"a\\", "escape"},         {"\\G", "escape"},
                                             {"\\u12", "escape"},    {"\\u{110000}", "escape"}, {"\\pL", "braces"},
                                             {"a{,3}", "{0,"},       {"\xff", "UTF-8"},         {"(?<a", "name"}};
     (void)state;

@@ -178,6 +178,7 @@ def test_formats(holds, name, good, bad):
         ({"$ref": "#a", "definitions": {"b": {"$id": "#a"} | INTEGER}}, ["1"], ['"a"']),
         ({"$ref": "#/components/schemas/A", "components": {"schemas": {"A": INTEGER}}}, ["1"], ['"a"']),
         ({"anyOf": [{"not": {}}, STRING]}, ['"a"'], ["1"]),
+        ({"pattern": r"\A\[[^]]+][]a]\Z"}, ['"[x]]"', '"[xy]a"'], ['"[]]]"', '"[x]]b"', '"b[x]]"']),
         ({"dependencies": {"a": ["b"]}}, ['{"a":1,"b":2}', '{"b":2}'], ['{"a":1}']),
         (STRING | {"title": "t", "x-order": 1, "default": 3, "maxLength": None, "uniqueItems": True}, ['"a"'], ["3"]),
         (
@@ -208,6 +209,7 @@ def test_the_spellings_that_tools_write(holds, schema, good, bad):
         ({"pattern": "(a)\\1"}, UNSUPPORTED, "#/pattern: pattern cannot be enforced: "),
         ({"type": "integer", "not": {"multipleOf": 2}}, UNSUPPORTED, "#/not/multipleOf: "),
         ({"pattern": "^(?!a)b|a"}, UNSUPPORTED, "look-ahead"),
+        ({"pattern": "^[[:alpha:]]+$"}, UNSUPPORTED, "a POSIX class"),
         ({"pattern": "^(?!a)?b"}, FORMAT, "#/pattern: "),
         ({"patternProperties": dict.fromkeys("abcdefghijklmnop", INTEGER)}, LIMIT, "#/patternProperties: "),
         ({"multipleOf": 0.123456789}, UNSUPPORTED, "#/multipleOf: "),
