@@ -283,6 +283,7 @@ static void nesting_has_a_limit(void **state)
 static void building_has_a_limit(void **state)
 {
     hr_grammar *g = *state;
+    g->work_left = HR_GRAMMAR_BUILD_WORK / 64; /* which saves this test time */
     hr_expr_except(g, pattern(g, "^[ab]*a[ab]{40}$"), pattern(g, "^[abc]*a[abc]{40}$"));
     hr_error error;
     assert_fails(hr_grammar_status(g, &error), HR_ERROR_LIMIT, "steps to build");
