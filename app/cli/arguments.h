@@ -56,7 +56,7 @@ typedef struct hr_cli_arguments {
     const char *against;
 
     const char *host, *alias, *api_key;
-    hr_cli_count port, parallel, queue, kv_memory, cache_memory, max_body, max_connections;
+    hr_cli_count port, parallel, queue, kv_memory, cache_memory, max_body, max_unsent, max_connections;
     hr_cli_real timeout, receive_timeout;
     hr_cli_texts hosts, origins;
     bool embeds, reranks;

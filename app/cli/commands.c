@@ -106,6 +106,8 @@ static const hr_cli_option limits[] = {
     {"-cram, --cache-ram", "SIZE", FIELD(SIZE, cache_memory), "its part kept for reuse; default half, up to 4G", 0,
      MOST_BYTES},
     {"--max-body", "SIZE", FIELD(SIZE, max_body), "a request's body; default 32M", 1024, 1 << 30},
+    {"--max-unsent", "SIZE", FIELD(SIZE, max_unsent), "all replies that wait for their readers; default 1G", 1024,
+     MOST_BYTES},
     {"--max-connections", "N", FIELD(COUNT, max_connections), "default 1024", 1, 1000000},
     {"-to, --timeout", "SECONDS", FIELD(REAL, timeout), "that a client may be idle; default 120", 0.01, MOST_SECONDS},
     {"--receive-timeout", "SECONDS", FIELD(REAL, receive_timeout), "to send a whole request; default 120", 0.01,

@@ -12,7 +12,7 @@
 #include "server/api/store.h"
 #include "server/server.h"
 
-enum { PORT = 8080, PARALLEL = 64, QUEUE = 512, CONNECTIONS = 1024, BODY_BYTES = 32 << 20 };
+enum { PORT = 8080, PARALLEL = 64, QUEUE = 512, CONNECTIONS = 1024, BODY_BYTES = 32 << 20, UNSENT_BYTES = 1 << 30 };
 enum { IDLE_SECONDS = 120, RECEIVE_SECONDS = 120 };
 static const uint64_t most_kept_bytes = 4ULL << 30;
 
@@ -181,6 +181,7 @@ hr_status hr_cli_serve(const hr_cli_arguments *arguments, hr_error *error)
         .port = (uint16_t)hr_cli_count_or(a->port, PORT),
         .max_body = hr_cli_count_or(a->max_body, BODY_BYTES),
         .max_connections = hr_cli_count_or(a->max_connections, CONNECTIONS),
+        .max_unsent = hr_cli_count_or(a->max_unsent, UNSENT_BYTES),
         .idle_seconds = a->timeout.given ? a->timeout.value : IDLE_SECONDS,
         .receive_seconds = a->receive_timeout.given ? a->receive_timeout.value : RECEIVE_SECONDS,
         .load = load,

@@ -17,6 +17,7 @@ typedef struct hr_server_options {
     uint16_t port;
     hr_names keys, hosts, origins; /* as in hr_guard */
     size_t max_body, max_connections;
+    size_t max_unsent;      /* bytes of all the replies that wait for their readers */
     double idle_seconds;    /* that a client may go without sending or taking a byte, when it is its turn */
     double receive_seconds; /* from the first byte of a request to its last */
     /* Called once, on a thread of its own, while the server already answers. */

@@ -42,6 +42,8 @@ bool hr_worker_has_read(hr_worker *worker, const hr_job *job);
 /* Has the route write what is new, until `out` holds `room` bytes; the rest keeps for another call. True once the reply
  * is whole in `out`, or its fault is. */
 bool hr_worker_write(hr_worker *worker, hr_job *job, size_t room);
+/* The bytes of the tokens that wait for hr_worker_write. */
+size_t hr_worker_backlog(const hr_job *job);
 /* Gives up a job, finished or not. Its work stops within a step, and it is destroyed. */
 void hr_worker_release(hr_worker *worker, hr_job *job);
 

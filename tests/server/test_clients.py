@@ -1,6 +1,7 @@
 """Clients that leave, stall, wait or crowd in."""
 
 import contextlib
+import http.client
 import json
 import os
 import signal
@@ -44,7 +45,7 @@ def reach(server, **wanted):
 
 
 def rest(server):
-    return reach(server, requests_waiting=0, replies_running=0, kv_bytes=0, body_bytes=0)
+    return reach(server, requests_waiting=0, replies_running=0, kv_bytes=0, body_bytes=0, unsent_bytes=0)
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -88,6 +89,23 @@ def test_a_reader_that_stalls_holds_up_nobody_and_its_reply_is_not_written_ahead
         assert narrow.metrics()["body_bytes"] == len(json.dumps(body))  # its job is still in hand
         late = slow.reply()
     assert [event["choices"] for event in late.events()[:-1]] == [event["choices"] for event in quick.events()[:-1]]
+
+
+def test_what_waits_for_slow_readers_is_bounded_in_all(model):
+    large = post({"tokens": [300] * 100000}, path="/detokenize")
+    with serve(model, "--max-unsent", "256K") as server:
+        with Wire(server, post(ENDLESS | WORDY | {"max_tokens": 50000}), window=2048):
+            server.expect(r"^Dropping a slow reader.*\n.* POST /v1/completions 408 ")
+            rest(server)
+        size = len(exchange(server, post({"tokens": [300] * 1000}, path="/detokenize")).body) * 100
+    with serve(model, "--max-unsent", f"{size * 3 // 2}B") as server, Wire(server, large, window=2048) as stalled:
+        wait_until(lambda: server.metrics()["unsent_bytes"] > size * 3 // 4)
+        with Wire(server, large, window=2048) as fresh:
+            server.expect(r"POST /detokenize 408 ")
+            assert fresh.reply().json()["content"]
+        with pytest.raises(http.client.IncompleteRead):
+            stalled.reply()
+        rest(server)
 
 
 def test_past_the_limit_of_connections_an_idle_one_goes_or_else_the_new_one_is_told(model):

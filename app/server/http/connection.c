@@ -12,6 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/numbers.h"
 #include "base/os.h"
 #include "server/http/exchange.h"
 
@@ -33,6 +34,9 @@ struct hr_connection {
     hr_exchange exchange;
     double active;       /* when it last took a byte, or sent one that was awaited */
     double linger_until; /* once its last reply is sent */
+    size_t fullest;      /* the output's greatest length since it was last empty */
+    size_t unsent;       /* its part of the metrics' unsent_bytes */
+    double behind_since; /* when that was last 0 */
     bool has_served;
     bool has_ended;   /* the client sends no more */
     bool has_surplus; /* input was dropped, and more may come */
@@ -52,6 +56,7 @@ static void destroy(hr_connection *c)
     close(c->socket);
     TAILQ_REMOVE(&c->loop->connections, c, link);
     c->loop->metrics.connections--;
+    c->loop->metrics.unsent_bytes -= c->unsent;
     event_active(c->loop->vacancy, 0, 0);
     free(c);
 }
@@ -106,6 +111,7 @@ static void send_output(hr_connection *c)
 {
     if (!has_output(c))
         return;
+    c->fullest = hr_max(c->fullest, evbuffer_get_length(c->output));
     if (evbuffer_write(c->output, c->socket) > 0)
         c->active = hr_seconds();
     else
@@ -197,6 +203,42 @@ static bool wait_for_events(hr_connection *c)
     return event_add(c->timer, &wait) == 0;
 }
 
+/* Slow readers */
+
+/* A body is one allocation, which lasts until its last byte is sent. */
+static void count_unsent(hr_connection *c)
+{
+    if (!has_output(c))
+        c->fullest = 0;
+    if (c->unsent == 0)
+        c->behind_since = hr_seconds();
+    c->loop->metrics.unsent_bytes -= c->unsent;
+    c->unsent = c->fullest + (c->exchange.job != NULL ? hr_worker_backlog(c->exchange.job) : 0);
+    c->loop->metrics.unsent_bytes += c->unsent;
+}
+
+/* Bytes are weighed by how long their reader has been behind, which spares a large reply that has only just begun. */
+static void drop_laggards(hr_loop *loop)
+{
+    while (loop->metrics.unsent_bytes > loop->options.max_unsent) {
+        const double now = hr_seconds();
+        hr_connection *worst = NULL;
+        double most = -1;
+        for (hr_connection *c = TAILQ_FIRST(&loop->connections); c != NULL; c = TAILQ_NEXT(c, link)) {
+            const double weight = (double)c->unsent * (now - c->behind_since);
+            if (c->unsent > 0 && weight > most) {
+                worst = c;
+                most = weight;
+            }
+        }
+        if (worst == NULL)
+            return;
+        hr_log_line(loop->log, "Dropping a slow reader, because the replies that wait are over --max-unsent.");
+        hr_exchange_end(&worst->exchange, 408);
+        destroy(worst);
+    }
+}
+
 /* Events */
 
 static void advance(hr_connection *c)
@@ -215,8 +257,12 @@ static void advance(hr_connection *c)
             break;
         end_exchange(c);
     }
-    if (c->is_closed || c->exchange.is_broken || is_abandoned(c) || !wait_for_events(c))
+    if (c->is_closed || c->exchange.is_broken || is_abandoned(c) || !wait_for_events(c)) {
         destroy(c);
+        return;
+    }
+    count_unsent(c);
+    drop_laggards(c->loop);
 }
 
 static void on_socket(evutil_socket_t socket, short what, void *user)

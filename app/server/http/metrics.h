@@ -25,7 +25,7 @@ typedef struct hr_metrics {
     struct hr_tally *tallies; /* one for each route and status */
     size_t tally_count, tally_capacity;
     hr_histogram queue, first_token, duration;
-    size_t connections, body_bytes; /* now */
+    size_t connections, body_bytes, unsent_bytes; /* now */
 } hr_metrics;
 
 void hr_metrics_add(hr_metrics *metrics, const hr_outcome *outcome);

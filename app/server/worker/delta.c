@@ -20,15 +20,16 @@ hr_delta *hr_delta_create(size_t choice, const hr_piece *piece)
         part_count++;
         text_bytes += part->length + 1;
     }
-    hr_delta *delta =
-        malloc(sizeof *delta + piece->top_count * sizeof *piece->top + part_count * sizeof(hr_part) + text_bytes);
+    const size_t size =
+        sizeof(hr_delta) + piece->top_count * sizeof *piece->top + part_count * sizeof(hr_part) + text_bytes;
+    hr_delta *delta = malloc(size);
     if (delta == NULL)
         return NULL;
     hr_token_logprob *top = (hr_token_logprob *)(delta + 1);
     hr_part *parts = (hr_part *)(top + piece->top_count);
     char *text = (char *)(parts + part_count);
 
-    *delta = (hr_delta){.choice = choice, .seconds = hr_seconds(), .piece = *piece};
+    *delta = (hr_delta){.size = size, .choice = choice, .seconds = hr_seconds(), .piece = *piece};
     delta->piece.text = copy_text(&text, piece->text, piece->length);
     if (piece->top_count > 0)
         delta->piece.top = memcpy(top, piece->top, piece->top_count * sizeof *top);

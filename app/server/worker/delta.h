@@ -7,6 +7,7 @@
 /* One allocation, with all that the piece points to. */
 typedef struct hr_delta {
     struct hr_delta *next;
+    size_t size; /* of the allocation */
     size_t choice;
     double seconds; /* when it was made */
     hr_piece piece;

@@ -1,7 +1,8 @@
 /* The engine's round: drop what clients gave up, start what waits, step the model, and post the tokens.
  *
- * It never waits for a client. A slow reader's tokens gather as deltas, a few dozen bytes each, and its sequence ends
- * as soon as any other would. The library decides what shares each step, and who pauses when the KV cache is full. */
+ * It never waits for a client. A slow reader's tokens gather as deltas, which the transport bounds, and its sequence
+ * ends as soon as any other would. The library decides what shares each step, and who pauses when the KV cache is full.
+ */
 #include "server/worker/engine.h"
 
 #include <stdlib.h>
@@ -204,6 +205,7 @@ static hr_status post(hr_engine *engine, slot *reply, const hr_piece *piece, hr_
         engine->counts.cached_tokens += piece->cached_tokens;
     }
     engine->counts.generated_tokens += !piece->is_prompt;
+    reply->ticket->backlog += delta->size;
     pthread_mutex_lock(&engine->worker->lock);
     hr_deltas_join(&reply->ticket->posted, &(hr_deltas){delta, delta});
     hr_ticket_announce(engine->worker, reply->ticket);

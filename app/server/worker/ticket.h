@@ -21,6 +21,7 @@ typedef struct hr_ticket {
     hr_job *job;
     bool is_light;
     atomic_bool is_released; /* set under the lock. Whoever holds the ticket then destroys it */
+    atomic_size_t backlog;   /* bytes of its deltas, posted or taken */
 
     /* Under the lock. */
     hr_stage stage;

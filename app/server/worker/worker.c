@@ -177,6 +177,7 @@ static bool write_deltas(hr_job *job, hr_deltas *deltas, size_t room)
             job->first_token = delta->seconds;
         job->last_token = delta->seconds;
         hr_job_add(job, delta->choice, &delta->piece);
+        job->ticket->backlog -= delta->size;
         free(delta);
     }
     return true;
@@ -217,6 +218,11 @@ bool hr_worker_write(hr_worker *worker, hr_job *job, size_t room)
     write_end(job);
     ticket->is_written = true;
     return true;
+}
+
+size_t hr_worker_backlog(const hr_job *job)
+{
+    return job->ticket->backlog;
 }
 
 void hr_worker_release(hr_worker *worker, hr_job *job)
