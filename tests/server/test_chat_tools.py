@@ -112,6 +112,17 @@ def test_a_streamed_reply_equals_the_whole_one_wherever_it_is_cut(server):
         assert whole["finish_reason"] == ("length" if limit < full["usage"]["completion_tokens"] else "tool_calls")
 
 
+def test_a_call_that_was_cut_short_can_be_sent_back(server):
+    def body(arguments):
+        made = {"id": "Ab3dEf9hK", "type": "function", "function": {"name": "Weather", "arguments": arguments}}
+        turns = [{"role": "assistant", "tool_calls": [made]}, {"role": "tool", "content": "again"}]
+        return {"messages": user("a") + turns}
+
+    for cut, whole in (('{"a": [1, "b', '{"a": [1]}'), ('{"city": "Os', "{}"), ('{"a": 1, ', '{"a": 1}')):
+        assert post(server, "/tokenize", body(cut)) == post(server, "/tokenize", body(whole))
+    assert_refused_by_name(server, CHAT, body("{a}"), "messages[1].tool_calls[0].function.arguments")
+
+
 def test_the_client_parses_strict_calls_and_can_send_them_back(server):
     client, messages = server.openai(), user("two cities")
     tools = [openai.pydantic_function_tool(Weather)]

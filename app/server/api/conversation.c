@@ -6,6 +6,7 @@
 #include "base/json_out.h"
 #include "base/numbers.h"
 #include "server/api/fields.h"
+#include "server/api/partial.h"
 
 static const char use_schema[] = "give a JSON Schema in response_format";
 static const char use_tools[] = "use tools, tool_choice and tool_calls, which replaced it";
@@ -28,6 +29,31 @@ static bool fail_in(hr_job *job, const char *fallback, const hr_error *error)
 
 /* Messages */
 
+/* An agent sends back a call that was cut short as it got it, and could never go on if that were refused. Any other
+ * fault is the library's to name. */
+static void put_call(hr_bytes *out, const hr_json *call)
+{
+    const hr_json *function = hr_json_get(call, "function"), *text = hr_json_get(function, "arguments"), *parsed = NULL;
+    hr_arena arena = {0};
+    if (hr_json_is(text, HR_JSON_STRING) &&
+        hr_json_parse(&arena, text->string, text->count, "", &parsed, NULL) != HR_OK &&
+        hr_partial_parse(&arena, text->string, text->count, "", &parsed, NULL) == HR_OK) {
+        hr_bytes closed = {0};
+        hr_json_put_value(&closed, parsed);
+        hr_bytes_append_byte(out, '{');
+        hr_json_put_members(out, call, "function");
+        hr_json_put_raw(out, "function", "{");
+        hr_json_put_members(out, function, "arguments");
+        hr_json_put_string(out, "arguments", closed.data, closed.length);
+        hr_bytes_append_text(out, "}}");
+        out->failed |= closed.failed;
+        hr_bytes_free(&closed);
+    } else {
+        hr_json_put_value(out, call);
+    }
+    hr_arena_free(&arena);
+}
+
 static bool put_message(hr_job *job, hr_bytes *out, const hr_json *message, size_t index)
 {
     if (hr_json_get(message, "audio") != NULL || hr_json_get(message, "function_call") != NULL) {
@@ -36,8 +62,20 @@ static bool put_message(hr_job *job, hr_bytes *out, const hr_json *message, size
         const hr_unsupported fields[] = {{audio.text, NULL, "the model reads only text"}, {call.text, NULL, use_tools}};
         return hr_fields_unsupported(job, message, fields, HR_COUNT(fields));
     }
+    const hr_json *calls = hr_json_get(message, "tool_calls");
     hr_json_put_item(out);
-    hr_json_put_value(out, message);
+    if (!hr_json_is(calls, HR_JSON_ARRAY)) {
+        hr_json_put_value(out, message);
+        return true;
+    }
+    hr_bytes_append_byte(out, '{');
+    hr_json_put_members(out, message, "tool_calls");
+    hr_json_put_raw(out, "tool_calls", "[");
+    for (size_t i = 0; i < calls->count; i++) {
+        hr_json_put_item(out);
+        put_call(out, &calls->items[i]);
+    }
+    hr_bytes_append_text(out, "]}");
     return true;
 }
 
