@@ -94,6 +94,7 @@ def test_unknown_fields_and_neutral_values_are_accepted(server):
     fields |= {"modalities": ["text"], "store": False, "functions": [], "tools": [], "best_of": 1, "grammar": ""}
     fields |= {"mirostat": 0, "typical_p": 1.0, "xtc_probability": -0.0, "top_k": -1, "stop": "", "logit_bias": {}}
     fields |= {"service_tier": "auto", "verbosity": "medium", "response_format": {"type": "text"}, "n": 1.0}
+    fields |= {"adaptive_target": -1.0, "n_cmpl": 1, "messages": [user("Hello")[0] | {"images": []}]}
     assert ids(server, **fields) == ids(server)
 
 
@@ -115,6 +116,14 @@ UNSUPPORTED = {
     "mirostat": 2,
     "typical_p": 0.9,
     "min_tokens": 5,
+    "post_sampling_probs": True,
+    "adaptive_target": 0.5,
+    "t_max_predict_ms": 100,
+    "n_indent": 4,
+    "n_cmpl": 2,
+    "logits_processors": ["a"],
+    "prompt_embeds": "AAAA",
+    "cache_salt": "a",
     "thinking_budget_tokens": 0,
     "stop_token_ids": [5],
     "truncate_prompt_tokens": 5,
@@ -136,6 +145,7 @@ FAULTY = [
     ({"messages": user([IMAGE])}, "messages[0].content[0]"),
     ({"messages": [{"role": "assistant", "audio": {"id": "a"}}]}, "messages[0].audio"),
     ({"messages": [*user("a"), {"role": "assistant", "function_call": {"name": "f"}}]}, "messages[1].function_call"),
+    ({"messages": [{"role": "user", "content": "a", "images": ["AAAA"]}]}, "messages[0].images"),
     ({"structured_outputs": {"regex": "a"}}, "structured_outputs.regex"),
     ({"json_schema": {}, "guided_json": {}}, "guided_json"),
     ({"stream_options": {"include_usage": 1}}, "stream_options.include_usage"),

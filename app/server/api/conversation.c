@@ -56,11 +56,17 @@ static void put_call(hr_bytes *out, const hr_json *call)
 
 static bool put_message(hr_job *job, hr_bytes *out, const hr_json *message, size_t index)
 {
-    if (hr_json_get(message, "audio") != NULL || hr_json_get(message, "function_call") != NULL) {
-        const hr_field_name audio = hr_field_path("messages[%zu].audio", index),
-                            call = hr_field_path("messages[%zu].function_call", index);
-        const hr_unsupported fields[] = {{audio.text, NULL, "the model reads only text"}, {call.text, NULL, use_tools}};
-        return hr_fields_unsupported(job, message, fields, HR_COUNT(fields));
+    static const hr_unsupported unsupported[] = {
+        {"audio", NULL, "the model reads only text"},
+        {"images", "[]", "the model reads only text"},
+        {"function_call", NULL, use_tools},
+    };
+    for (const hr_unsupported *field = unsupported; field < unsupported + HR_COUNT(unsupported); field++) {
+        if (hr_json_get(message, field->name) == NULL)
+            continue;
+        const hr_field_name name = hr_field_path("messages[%zu].%s", index, field->name);
+        if (!hr_fields_unsupported(job, message, &(hr_unsupported){name.text, field->neutral, field->remedy}, 1))
+            return false;
     }
     const hr_json *calls = hr_json_get(message, "tool_calls");
     hr_json_put_item(out);

@@ -40,6 +40,15 @@ static const hr_unsupported absent_samplers[] = {
     {"truncate_prompt_tokens", NULL, "a prompt is never cut; shorten it"},
     {"prompt_logprobs", NULL, "use echo and logprobs in /v1/completions"},
     {"n_probs", "0", "use logprobs"},
+    {"post_sampling_probs", "false", "log probabilities are the model's own, before any filter"},
+    {"adaptive_target", "-1", use_filters},
+    {"t_max_predict_ms", "-1|0", "a reply never depends on time; limit its tokens"},
+    {"n_indent", "0", "use stop"},
+    {"n_cmpl", "1", "use n"},
+    {"logits_processors", "[]", "use logit_bias"},
+    {"prompt_embeds", NULL, "a prompt is text or tokens"},
+    {"cache_salt", NULL,
+     "all clients share one prefix cache; leave it out, and start the server with --cache-ram 0 to keep none"},
     {"lora", "[]", "adapters are chosen when the server starts"},
 };
 
