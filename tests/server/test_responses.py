@@ -75,6 +75,13 @@ def test_usage_counts_cached_and_reasoning_tokens(server):
     assert first["input_tokens_details"]["cached_tokens"] < 64 < again["input_tokens_details"]["cached_tokens"]
 
 
+def test_a_seed_is_reported_only_if_it_had_a_say(server):
+    for temperature in (0, 1):
+        events = response_events(server, "plain", temperature=temperature)
+        for response in (events[0]["response"], events[-1]["response"], respond(server, "a", temperature=temperature)):
+            assert ("seed" in response) == (temperature > 0)
+
+
 # Streams
 
 ITEM_EVENTS = {

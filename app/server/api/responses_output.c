@@ -164,7 +164,8 @@ static void put_settings(const hr_job *job, hr_bytes *out)
     repeat(job, out, "temperature", hr_field_path("%g", sampling->temperature).text);
     repeat(job, out, "top_p",
            hr_field_path("%g", sampling->top_p > 0 || sampling->use_top_p ? sampling->top_p : 1).text);
-    hr_json_put_count(out, "seed", sampling->seed);
+    if (sampling->temperature > 0) /* as in chat */
+        hr_json_put_count(out, "seed", sampling->seed);
 }
 
 static void put_usage(hr_bytes *out, const hr_choice *choice)
