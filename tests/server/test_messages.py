@@ -94,6 +94,16 @@ def test_usage_adds_up_to_the_prompt(server, client):
     assert usage["output_tokens_details"]["thinking_tokens"] == same["completion_tokens_details"]["reasoning_tokens"]
 
 
+def test_no_tokens_warm_the_cache(server, client):
+    given = "plain " + "and warmth " * 30
+    warmed = client.messages.create(**message_body(given, max_tokens=0))
+    assert (warmed.content, warmed.stop_reason, warmed.usage.output_tokens) == ([], "max_tokens", 0)
+    assert warmed._request_id == warmed.id.replace("msg_", "req_")
+    assert message(server, given)["usage"]["cache_read_input_tokens"] > 256
+    types = [event["type"] for event in message_events(server, given, max_tokens=0)]
+    assert types == ["message_start", "message_delta", "message_stop"]
+
+
 def test_the_context_ends_a_reply_and_refuses_a_prompt_in_anthropics_words(server, client):
     assert message(server, "drone" + "x" * 2000, max_tokens=32000)["stop_reason"] == "model_context_window_exceeded"
     count = client.messages.count_tokens(model="any", messages=[user("x" * 3000)]).input_tokens
@@ -246,7 +256,7 @@ IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png"
 @pytest.mark.parametrize(
     ("name", "fields"),
     [
-        ("max_tokens", {"max_tokens": 0}),
+        ("max_tokens", {"max_tokens": -2}),
         ("top_k", {"top_k": 1.5}),
         ("stop_sequences[0]", {"stop_sequences": [1]}),
         ("container", {"container": "c"}),

@@ -336,11 +336,17 @@ bool hr_messages_read(hr_job *job, hr_thinking *thinking)
 {
     hr_translation t = {.job = job, .dialect = dialect};
     hr_sampling sampling;
+    /* A request for no tokens warms the prefix cache. */
+    const bool is_empty = hr_json_number(hr_json_get(job->body, "max_tokens"), 1) == 0;
     const bool is_read = hr_field_bool(job, job->body, "stream", &job->is_stream) && hr_api_sampling(job, &sampling) &&
-                         hr_api_max_tokens(job, "max_tokens", &sampling) &&
+                         (is_empty || hr_api_max_tokens(job, "max_tokens", &sampling)) &&
                          hr_api_stops(job, "stop_sequences", &sampling) && translate(&t, thinking) &&
                          hr_translation_chat(&t, &sampling);
     hr_translation_free(&t);
+    if (is_read && is_empty) {
+        job->choices->is_empty = true;
+        job->choices->sampling.max_tokens = 1;
+    }
     /* Agents know these words, and shorten their history by the difference. */
     if (!is_read && job->fault.prompt_count > 0)
         return hr_job_refuse(job, 400, "messages", "prompt is too long: %zu tokens > %zu maximum",

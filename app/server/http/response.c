@@ -69,6 +69,8 @@ static void start_head(hr_exchange *exchange, int status)
         status, reason_of(status), date, exchange->is_last ? "Connection: close\r\n" : "");
     if (exchange->id[0] != '\0')
         put(exchange, "X-Request-Id: %s\r\n", exchange->id);
+    if (exchange->id[0] != '\0' && exchange->request.anthropic_version != NULL) /* where its clients look */
+        put(exchange, "Request-Id: req_%s\r\n", exchange->id);
     if (exchange->is_shared)
         put(exchange,
             "Access-Control-Allow-Origin: %s\r\nAccess-Control-Expose-Headers: Retry-After, X-Request-Id\r\n"
