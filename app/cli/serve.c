@@ -34,8 +34,7 @@ static hr_status open_template(session *s, hr_service *service, hr_error *error)
         HR_TRY(hr_template_open(s->arguments.chat_template, s->model.path, &s->own_chat, error));
         service->chat = s->own_chat;
     } else if (!s->model.info.has_chat_template) {
-        service->no_chat =
-            "the model has no chat template; use /v1/completions, or start the server with --chat-template";
+        service->no_chat = "the model has no chat template; start the server with --chat-template";
     } else if (hr_model_template(s->model.model, &service->chat, &s->no_chat) != HR_OK) {
         hr_cli_note("Chat requests will be refused: %s", s->no_chat.message);
         service->no_chat = "the model's chat template is faulty; start the server with --chat-template";

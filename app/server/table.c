@@ -60,7 +60,8 @@ const hr_endpoint *hr_endpoint_find(const char *method, const char *path, size_t
             continue;
         if (hr_endpoint_takes(row, method))
             return row;
-        other = other != NULL ? other : row;
+        if (other == NULL && *operand == 0) /* POST /v1/responses/compact is no id, but a route that we lack */
+            other = row;
     }
     *operand = 0;
     return other;

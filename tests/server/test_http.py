@@ -161,6 +161,10 @@ def test_all_bodies_together_are_limited_and_small_ones_still_pass(plain, expect
 
 def test_a_wrong_path_or_method_is_refused_in_the_form_of_its_api(plain):
     assert "/v1/none" in message_of(plain.request("GET", "/v1/none"), 404)
+    assert "OpenAI's" in message_of(plain.request("POST", "/api/chat", {}), 404).split("Ollama's")[1]
+    assert "/v1/completions" in message_of(plain.request("POST", "/completion", {}), 404)
+    for method, path in (("POST", "/v1/responses/compact"), ("GET", "/v1/responses/resp_1/input_items")):
+        assert "no route" in message_of(plain.request(method, path), 404)
     assert "escapes" in message_of(plain.request("GET", "/v1/models/a%00"), 400)
     wrong = plain.request("GET", "/v1/chat/completions")
     assert "takes POST" in message_of(wrong, 405)

@@ -42,7 +42,7 @@ static bool check_prompt(hr_job *job, const hr_api_prompt *prompt, const char *n
 {
     const size_t context = job->service->info.context;
     if (prompt->count == 0)
-        return hr_job_refuse(job, 400, name, "%s has a prompt with no tokens; give some text", name);
+        return hr_job_refuse(job, 400, name, "%s gives no tokens to go on from; give some text", name);
     if (prompt->count <= context)
         return true;
     /* Agents know this fault by its code or by the words "maximum context length", and then shorten their history. */

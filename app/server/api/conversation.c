@@ -207,7 +207,7 @@ static bool write_request(hr_job *job, const hr_json *request, hr_bytes *out)
         {"chat_template", NULL, "the template is chosen when the server starts, with --chat-template"},
     };
     if (job->service->chat == NULL)
-        return hr_job_refuse(job, 400, "messages", "%s; or send a prompt to /v1/completions", job->service->no_chat);
+        return hr_job_refuse(job, 400, "messages", "%s, or send a prompt to /v1/completions", job->service->no_chat);
     hr_bytes_append_byte(out, '{');
     if (!hr_fields_unsupported(job, request, unsupported, HR_COUNT(unsupported)) || !put_messages(job, out, request) ||
         !put_variables(job, out, request) || !put_format(job, out, request))

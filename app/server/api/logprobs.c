@@ -76,12 +76,6 @@ void hr_api_write_entry(const hr_job *job, hr_bytes *out, const hr_piece *piece)
     hr_bytes_append_text(out, "]}");
 }
 
-void hr_api_put_logprob(const hr_job *job, hr_bytes *out, const hr_piece *piece)
-{
-    hr_json_put_item(out);
-    hr_api_write_entry(job, out, piece);
-}
-
 size_t hr_api_write_piece(const hr_job *job, hr_bytes *out, const hr_piece *piece)
 {
     const spelling s = spell(job, out, piece, piece->token);

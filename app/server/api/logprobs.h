@@ -4,10 +4,7 @@
 
 #include "server/job.h"
 
-/* Adds an item to the open array, or to notes that hold only such items: the piece's token, bytes, logprob and
- * top_logprobs. */
-void hr_api_put_logprob(const hr_job *job, hr_bytes *out, const hr_piece *piece);
-/* The same object alone. */
+/* Writes an object with the piece's token, bytes, logprob and top_logprobs. */
 void hr_api_write_entry(const hr_job *job, hr_bytes *out, const hr_piece *piece);
 
 /* For the legacy form: writes the piece's token as a string, and gives the number of characters that start in it. */

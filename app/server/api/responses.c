@@ -254,6 +254,8 @@ const hr_route hr_route_responses = {
 
 static bool refuse_missing(hr_job *job)
 {
+    if (strchr(job->operand, '/') != NULL)
+        return hr_job_refuse(job, 404, NULL, "there is no route below a response's id; fetch the response itself");
     return hr_job_refuse(job, 404, NULL, "Response with id '%.100s' not found. " HR_STORE_REMEDY, job->operand);
 }
 

@@ -73,6 +73,17 @@ static bool check_sender(hr_exchange *exchange)
     return true;
 }
 
+static const char *remedy_for_path(const char *path)
+{
+    if (strncmp(path, "/api/", 5) == 0)
+        return "Ollama's own API is not here, so set the client to OpenAI's, with a base URL that ends in /v1";
+    if (strcmp(path, "/completion") == 0 || strcmp(path, "/embedding") == 0)
+        return "llama.cpp's own API is not here, so use /v1/completions or /v1/embeddings";
+    if (strncmp(path, "/v1/", 4) == 0 && strncmp(path, "/v1/v1/", 7) != 0)
+        return "docs/api.md and docs/agents.md list the routes";
+    return "a base URL ends in /v1 for OpenAI's clients, and not for Anthropic's";
+}
+
 static bool check_target(hr_exchange *exchange)
 {
     const hr_loop *loop = exchange->loop;
@@ -85,10 +96,8 @@ static bool check_target(hr_exchange *exchange)
         return REFUSE(exchange, 401, "the API key is %s; send it as 'Authorization: Bearer KEY' or 'x-api-key: KEY'",
                       request->authorization != NULL || request->api_key != NULL ? "wrong" : "missing");
     if (endpoint == NULL)
-        return REFUSE(
-            exchange, 404,
-            "there is no route '%.256s'; a base URL ends in /v1 for OpenAI's clients, and not for Anthropic's",
-            request->path);
+        return REFUSE(exchange, 404, "there is no route '%.32s %.256s'; %s", request->method, request->path,
+                      remedy_for_path(request->path));
     if (!hr_endpoint_takes(endpoint, request->method))
         return REFUSE(exchange, 405, "%s takes %s, not %.32s", endpoint->path, endpoint->method, request->method);
     if (exchange->operand > 0 && !hr_http_decode(request->path + exchange->operand))
