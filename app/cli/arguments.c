@@ -2,6 +2,7 @@
 #include "cli/arguments.h"
 
 #include "base/numbers.h"
+#include "cli/peers.h"
 
 enum { LONGEST_NAME = 31 };
 
@@ -87,6 +88,9 @@ static hr_status find_option(const hr_cli_command *command, const char *name, co
             }
         }
     }
+    const char *remedy = strcmp(command->name, "serve") == 0 ? hr_cli_peer_remedy(name) : NULL;
+    if (remedy != NULL)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "unknown option '%s'; %s", name, remedy);
     return fail_unknown("option", name, &best, error);
 }
 
