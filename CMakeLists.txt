@@ -77,6 +77,11 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 else()
   list(FILTER library_sources EXCLUDE REGEX "tier_avx")
 endif()
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  # GCC's first scheduling pass moves loads ahead of a tile, which then has too few registers for its sums.
+  set_source_files_properties(src/backends/cpu/tier_neon.c PROPERTIES COMPILE_OPTIONS
+                              "-march=armv8.2-a+dotprod;$<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>")
+endif()
 
 # CUDA is built where nvcc is found. Its runtime is linked statically, so the programs start with no driver.
 list(FILTER library_sources EXCLUDE REGEX "backends/cuda/")

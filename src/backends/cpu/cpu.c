@@ -7,30 +7,42 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 #include "backends/cpu/operators.h"
 #include "backends/cpu/program.h"
 #include "base/os.h"
 
-typedef enum tier { SCALAR, AVX2, AVX512 } tier;
+/* Each kind of processor has two tiers above portable C. */
+typedef enum tier { SCALAR, AVX2, AVX512, NEON = AVX2, I8MM = AVX512 } tier;
 
-/* The highest tier that HEADRACE_CPU allows. */
+#if defined(__aarch64__)
+enum { IS_ARM = 1 };
+#else
+enum { IS_ARM = 0 };
+#endif
+
+/* The highest tier that HEADRACE_CPU allows. That of another kind of processor leaves only portable C. */
 static hr_status read_cap(tier *cap, hr_error *error)
 {
     static const struct {
         const char *name;
-        tier cap;
-    } caps[] = {{"", AVX512},       {"scalar", SCALAR}, {"avx2", AVX2},
-                {"avx512", AVX512}, {"amx", AVX512},    {"neon", SCALAR}};
+        tier on_x86, on_arm;
+    } caps[] = {{"", AVX512, I8MM},      {"scalar", SCALAR, SCALAR}, {"avx2", AVX2, SCALAR}, {"avx512", AVX512, SCALAR},
+                {"amx", AVX512, SCALAR}, {"neon", SCALAR, NEON},     {"i8mm", SCALAR, I8MM}};
     const char *name = getenv("HEADRACE_CPU");
     for (size_t i = 0; i < HR_COUNT(caps); i++) {
         if (strcasecmp(name != NULL ? name : "", caps[i].name) == 0) {
-            *cap = caps[i].cap;
+            *cap = IS_ARM ? caps[i].on_arm : caps[i].on_x86;
             return HR_OK;
         }
     }
-    return hr_fail(error, HR_ERROR_ARGUMENT, "HEADRACE_CPU is \"%s\"; use scalar, avx2 or avx512, or unset it", name);
+    return hr_fail(error, HR_ERROR_ARGUMENT, "HEADRACE_CPU is \"%s\"; use scalar, %s, or unset it", name,
+                   IS_ARM ? "neon or i8mm" : "avx2 or avx512");
 }
 
 #if defined(__x86_64__)
@@ -60,10 +72,39 @@ static void name_processor(char name[49])
         name[length - (name[length - 1] == ' ')] = '\0';
 }
 
+#elif defined(__aarch64__) && defined(__APPLE__)
+
+static bool has_feature(const char *name)
+{
+    int value = 0;
+    size_t size = sizeof value;
+    return sysctlbyname(name, &value, &size, NULL, 0) == 0 && value != 0;
+}
+
+/* Every Mac with an Arm processor has the dot product, though macOS 11 has no name for it. */
+static const hr_cpu_kernels *best_kernels(tier cap)
+{
+    if (cap < NEON)
+        return &hr_scalar_kernels;
+    return cap < I8MM || !has_feature("hw.optional.arm.FEAT_I8MM") ? &hr_neon_kernels : &hr_i8mm_kernels;
+}
+
+static void name_processor(char name[49])
+{
+    char brand[49] = "";
+    size_t size = sizeof brand - 1;
+    if (sysctlbyname("machdep.cpu.brand_string", brand, &size, NULL, 0) == 0)
+        memcpy(name, brand, sizeof brand);
+}
+
 #else
 
 static const hr_cpu_kernels *best_kernels(tier cap)
 {
+#if defined(__aarch64__) && defined(__linux__)
+    if (cap >= NEON && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0)
+        return cap < I8MM || (getauxval(AT_HWCAP2) & HWCAP2_I8MM) == 0 ? &hr_neon_kernels : &hr_i8mm_kernels;
+#endif
     (void)cap;
     return &hr_scalar_kernels;
 }

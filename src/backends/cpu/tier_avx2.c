@@ -16,6 +16,7 @@ enum {
     ATTENTION_VECTORS = 6,
     NARROW_SUMS = 1,
     SHORT_PRODUCTS = 0,
+    SIGNED_CODES = 0,
 };
 
 typedef struct vf {

@@ -12,6 +12,7 @@ enum {
     ATTENTION_VECTORS = 24,
     NARROW_SUMS = 0,
     SHORT_PRODUCTS = 1,
+    SIGNED_CODES = 0,
 };
 
 typedef __m512 vf;

@@ -19,6 +19,7 @@ enum {
     ATTENTION_VECTORS = 6, /* vectors of sums that the registers hold */
     NARROW_SUMS = 0,       /* a partial sum is two of 16 bits, not one of 32 */
     SHORT_PRODUCTS = 0,    /* scaling a partial sum costs less if it fits in 16 bits */
+    SIGNED_CODES = 0,      /* vi_dot_bytes takes the codes as signed */
 };
 
 typedef struct vf {

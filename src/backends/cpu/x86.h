@@ -6,13 +6,6 @@
 
 #include "backends/cpu/kernels.h"
 
-/* A tile's loops are unrolled so that its sums are registers. With sanitizers that only makes the build slow. */
-#if defined(__SANITIZE_ADDRESS__)
-#define UNROLLED
-#else
-#define UNROLLED _Pragma("GCC unroll 16")
-#endif
-
 HR_INLINE float sum_eight(__m256 eight)
 {
     const __m128 four = _mm_add_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps(eight, 1));

@@ -39,7 +39,7 @@ HR_INLINE void small_tile(bool half, size_t rows, size_t vectors, const small_pr
         for (size_t r = 0; r < rows; r++) {
             UNROLLED
             for (size_t v = 0; v < vectors; v++)
-                sums[r][v] = vf_fma(vf_set(a[r * p->a_stride + i]), loaded[v], sums[r][v]);
+                sums[r][v] = vf_fma_by(loaded[v], a[r * p->a_stride + i], sums[r][v]);
         }
     }
     UNROLLED
@@ -53,7 +53,7 @@ HR_INLINE void small_tile(bool half, size_t rows, size_t vectors, const small_pr
 /* Runs tiles of `size` rows for as long as they fit, and gives the first row that is left. */
 HR_INLINE size_t small_tiles(bool half, size_t size, const small_product *p, size_t row, size_t end)
 {
-    const size_t widest = hr_min(SMALL_VECTORS, ATTENTION_VECTORS / size);
+    const size_t widest = hr_min(SMALL_VECTORS, hr_max(ATTENTION_VECTORS / size, 1));
     for (; row + size <= end; row += size) {
         size_t vector = 0;
         for (; vector + widest <= p->vectors; vector += widest)

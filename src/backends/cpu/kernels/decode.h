@@ -26,9 +26,25 @@ HR_INLINE vf block_factor(hr_type type, const uint8_t *block, int which)
 /* In each byte, moves `count` bits from bit `from` to bit `to`, and clears the rest. */
 HR_INLINE vi byte_field(vi word, int from, int count, int to)
 {
+#if defined(HAS_BYTE_SHIFTS)
+    if (from + count == 8 && to == 0)
+        return vi_right_bytes(word, (uint8_t)from);
+#endif
     const vi moved = from == to ? word : from > to ? vi_right(word, from - to) : vi_left(word, to - from);
     return vi_and(moved, vi_set(0x01010101U * (((1U << count) - 1) << to)));
 }
+
+/* In each byte, nibble 0 or 1 of `low`, and above it `count` bits of `high` from bit `from`. */
+#if defined(HAS_BYTE_SHIFTS)
+HR_INLINE vi joined_fields(vi low, int nibble, vi high, int from, int count)
+{
+    return nibble == 0 ? vi_raise_nibbles(low, byte_field(high, from, count, 0))
+                       : vi_lower_nibbles(byte_field(high, from, count, 4), low);
+}
+#else
+#define joined_fields(low, nibble, high, from, count) \
+    vi_or(byte_field(low, (nibble)*4, 4, 0), byte_field(high, from, count, 4))
+#endif
 
 HR_INLINE bool has_levels(hr_type type)
 {
@@ -64,7 +80,7 @@ HR_INLINE vi block_codes(hr_type type, const uint8_t *block, int quad)
         return block_nibbles(type, block, 2 + 4 * group, i);
     case HR_Q5_0:
     case HR_Q5_1:
-        return vi_or(block_nibbles(type, block, 1, i), byte_field(block_word(type, block, 0), i, 1, 4));
+        return joined_fields(block_word(type, block, 1 + i % 4), i / 4, block_word(type, block, 0), i, 1);
     case HR_Q2_K:
         return byte_field(block_word(type, block, 4 + group / 4 * 8 + i), group % 4 * 2, 2, 0);
     case HR_Q3_K:
@@ -73,11 +89,11 @@ HR_INLINE vi block_codes(hr_type type, const uint8_t *block, int quad)
     case HR_Q4_K:
         return byte_field(block_word(type, block, 3 + group / 2 * 8 + i), group % 2 * 4, 4, 0);
     case HR_Q5_K:
-        return vi_or(byte_field(block_word(type, block, 11 + group / 2 * 8 + i), group % 2 * 4, 4, 0),
-                     byte_field(block_word(type, block, 3 + i), group, 1, 4));
+        return joined_fields(block_word(type, block, 11 + group / 2 * 8 + i), group % 2, block_word(type, block, 3 + i),
+                             group, 1);
     case HR_Q6_K:
-        return vi_or(byte_field(block_word(type, block, group / 4 * 16 + group % 2 * 8 + i), group / 2 % 2 * 4, 4, 0),
-                     byte_field(block_word(type, block, 32 + group / 4 * 8 + i), group % 4 * 2, 2, 4));
+        return joined_fields(block_word(type, block, group / 4 * 16 + group % 2 * 8 + i), group / 2 % 2,
+                             block_word(type, block, 32 + group / 4 * 8 + i), group % 4 * 2, 2);
     default:
         return block_word(type, block, i);
     }

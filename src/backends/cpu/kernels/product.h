@@ -35,6 +35,20 @@ HR_INLINE void expand_chunk(hr_type type, panel_chunk chunk, expanded *out)
     }
 }
 
+HR_INLINE void multiply_tiles(hr_type type, const expanded *panels, size_t blocks, const hr_rounded *x, size_t tokens,
+                              float *sums)
+{
+#define TILES(name, ...)                               \
+    case name:                                         \
+        tiles_##name(panels, blocks, x, tokens, sums); \
+        break;
+    switch (hr_kin_of(type)) {
+        HR_TILED_TYPES(TILES)
+    default:
+        tiles_HR_IQ2_S(panels, blocks, x, tokens, sums);
+    }
+}
+
 static void multiply_many_rounded(const hr_packed *weight, size_t strip, size_t chunk, const hr_rounded *x,
                                   size_t tokens, float *sums)
 {
@@ -44,15 +58,7 @@ static void multiply_many_rounded(const hr_packed *weight, size_t strip, size_t 
         expanded panels[TILE_PANELS];
         for (size_t p = 0; p < TILE_PANELS; p++, part.first += hr_panel_block_bytes(type))
             expand_chunk(type, part, &panels[p]);
-#define TILES(name, ...)                                    \
-    case name:                                              \
-        tiles_##name(panels, part.blocks, x, tokens, sums); \
-        break;
-        switch (hr_kin_of(type)) {
-            HR_TILED_TYPES(TILES)
-        default:
-            tiles_HR_IQ2_S(panels, part.blocks, x, tokens, sums);
-        }
+        multiply_tiles(type, panels, part.blocks, x, tokens, sums);
     }
 }
 

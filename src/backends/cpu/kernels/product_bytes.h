@@ -16,6 +16,18 @@ HR_INLINE int planes_of(hr_type type)
     return NARROW_SUMS && hr_layout_of(type).offset == 128 ? 2 : 1;
 }
 
+/* Codes below 128 read the same as signed bytes. The others lose their offset, which is to flip their top bit. */
+HR_INLINE bool is_flipped(hr_type type)
+{
+    return SIGNED_CODES && hr_layout_of(type).offset == 128;
+}
+
+/* The offset of what codes_of gives. */
+HR_INLINE int offset_of(hr_type type)
+{
+    return is_flipped(type) ? 0 : hr_layout_of(type).offset;
+}
+
 /* 16 products of a 4-bit code fit in 16 bits. */
 HR_INLINE bool has_short_sums(hr_type type)
 {
@@ -51,7 +63,8 @@ HR_INLINE vi codes_of(hr_type type, operand w, size_t panel, int plane, int quad
     if (!w.is_packed)
         return w.panels[panel].codes[plane][w.index * 8 + quad];
     const vi codes = block_codes(type, w.block, quad);
-    const vi whole = has_levels(type) ? level_table(type) : codes;
+    const vi raised = has_levels(type) ? level_table(type) : codes;
+    const vi whole = is_flipped(type) ? vi_xor(raised, vi_set(0x80808080U)) : raised;
     const vi part = planes_of(type) == 1 ? whole : byte_field(whole, 4 - 4 * plane, 4, 0);
     return has_levels(type) ? vi_pick(part, codes) : part;
 }
@@ -145,7 +158,7 @@ HR_INLINE void sum_run(hr_type type, size_t panels, size_t tokens, operand w, co
     UNROLLED
     for (int k = 0; k < count; k++)
         FOR_TILE (t, p)
-            partial[k][t][p] = vi_set(hr_layout_of(type).offset != 0 && first + k == 0 ? x[t].sums[w.index + run] : 0);
+            partial[k][t][p] = vi_set(offset_of(type) != 0 && first + k == 0 ? x[t].sums[w.index + run] : 0);
     UNROLLED
     for (int i = 0; i < quads * count; i++) {
         const int quad = run * quads + i / count, k = i % count;
@@ -221,6 +234,22 @@ HR_INLINE void sum_small_block(hr_type type, size_t panels, size_t tokens, opera
     add_run(type, panels, tokens, w, x, 0, whole);
 }
 
+/* The float steps, for one panel and one token. */
+HR_INLINE void add_block_sums(hr_type type, operand w, size_t panel, const hr_rounded *x, vi whole, float *sums)
+{
+    vf value = vf_mul(vf_from_int(whole), factor_of(type, w, panel, 0));
+    if (hr_layout_of(type).has_base)
+        value = vf_fma(vf_from_bits(vi_set(x->sums[HR_CHUNK / 32 + w.index])), factor_of(type, w, panel, 1), value);
+    if (hr_layout_of(type).has_minimums) {
+        vi minimums = vi_set(0);
+        UNROLLED
+        for (int pair = 0; pair < minimum_pairs(type); pair++)
+            minimums = vi_dot_shorts(minimums, minimums_of(type, w, panel, pair), x->sums[pair]);
+        value = vf_fma(vf_from_int(minimums), factor_of(type, w, panel, 1), value);
+    }
+    vf_store(sums, vf_fma(value, vf_set(x->scales[w.index]), vf_load(sums)));
+}
+
 HR_INLINE void multiply_block(hr_type type, size_t panels, size_t tokens, operand w, const hr_rounded *x, float *sums)
 {
     int_tile whole;
@@ -228,20 +257,8 @@ HR_INLINE void multiply_block(hr_type type, size_t panels, size_t tokens, operan
         sum_wide_block(type, panels, tokens, w, x, whole);
     else
         sum_small_block(type, panels, tokens, w, x, whole);
-    FOR_TILE (t, p) {
-        vf value = vf_mul(vf_from_int(whole[t][p]), factor_of(type, w, p, 0));
-        if (hr_layout_of(type).has_base)
-            value = vf_fma(vf_from_bits(vi_set(x[t].sums[HR_CHUNK / 32 + w.index])), factor_of(type, w, p, 1), value);
-        if (hr_layout_of(type).has_minimums) {
-            vi minimums = vi_set(0);
-            UNROLLED
-            for (int pair = 0; pair < minimum_pairs(type); pair++)
-                minimums = vi_dot_shorts(minimums, minimums_of(type, w, p, pair), x[t].sums[pair]);
-            value = vf_fma(vf_from_int(minimums), factor_of(type, w, p, 1), value);
-        }
-        float *sum = sums + t * HR_STRIP_ROWS + p * HR_LANES;
-        vf_store(sum, vf_fma(value, vf_set(x[t].scales[w.index]), vf_load(sum)));
-    }
+    FOR_TILE (t, p)
+        add_block_sums(type, w, p, &x[t], whole[t][p], sums + t * HR_STRIP_ROWS + p * HR_LANES);
 }
 
 HR_INLINE void multiply_one_rounded(hr_type type, const hr_packed *weight, size_t strip, const hr_rounded *x,

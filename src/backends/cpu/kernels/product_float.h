@@ -23,7 +23,7 @@ HR_INLINE void float_tile(size_t tokens, const vf *weights, size_t columns, cons
         for (size_t t = 0; t < tokens; t++) {
             UNROLLED
             for (size_t p = 0; p < TILE_PANELS; p++)
-                tile[t][p] = vf_fma(weights[p * HR_CHUNK + k], vf_set(x[t * HR_CHUNK + k]), tile[t][p]);
+                tile[t][p] = vf_fma_by(weights[p * HR_CHUNK + k], x[t * HR_CHUNK + k], tile[t][p]);
         }
     }
     UNROLLED
@@ -71,13 +71,13 @@ HR_INLINE void multiply_one_float(hr_type type, const hr_packed *weight, size_t 
             prefetch_ahead(block, HR_STRIP_PANELS * block_bytes, 0, 1);
             UNROLLED
             for (int i = 0; i < 2; i++) {
-                upper = vf_fma(block_float(type, block, i), vf_set(x[k + i]), upper);
-                lower = vf_fma(block_float(type, block + block_bytes, i), vf_set(x[k + i]), lower);
+                upper = vf_fma_by(block_float(type, block, i), x[k + i], upper);
+                lower = vf_fma_by(block_float(type, block + block_bytes, i), x[k + i], lower);
             }
         }
         if (k < end) {
-            upper = vf_fma(block_float(type, block, 0), vf_set(x[k]), upper);
-            lower = vf_fma(block_float(type, block + block_bytes, 0), vf_set(x[k]), lower);
+            upper = vf_fma_by(block_float(type, block, 0), x[k], upper);
+            lower = vf_fma_by(block_float(type, block + block_bytes, 0), x[k], lower);
         }
         add_to(sums, upper);
         add_to(sums + HR_LANES, lower);
@@ -97,8 +97,8 @@ HR_INLINE void multiply_one_fp8(const hr_packed *weight, size_t strip, const flo
             prefetch_ahead(block, HR_STRIP_PANELS * block_bytes, 0, 1);
 #pragma GCC unroll 4
             for (int i = 0; i < columns; i++) {
-                upper = vf_fma(block_float(HR_FP8, block, i), vf_set(x[k + (size_t)i]), upper);
-                lower = vf_fma(block_float(HR_FP8, block + block_bytes, i), vf_set(x[k + (size_t)i]), lower);
+                upper = vf_fma_by(block_float(HR_FP8, block, i), x[k + (size_t)i], upper);
+                lower = vf_fma_by(block_float(HR_FP8, block + block_bytes, i), x[k + (size_t)i], lower);
             }
         }
         add_to(sums, upper);

@@ -1,5 +1,12 @@
 /* Every kernel, for the tier whose file includes this one. Each part uses those above it. */
 
+/* A tile's loops are unrolled so that its sums are registers. With sanitizers that only makes the build slow. */
+#if defined(__SANITIZE_ADDRESS__)
+#define UNROLLED
+#elif !defined(UNROLLED)
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
 /* With sanitizers, a copy of each kernel for each type and tile would only slow the build. */
 #if defined(__SANITIZE_ADDRESS__)
 #undef HR_INLINE
@@ -23,26 +30,30 @@
 #include "backends/cpu/kernels/read.h"
 // clang-format on
 
-const hr_cpu_kernels TIER_KERNELS = {
-    .name = TIER_NAME,
-    .round = round_chunk,
-    .round_shorts = round_shorts,
-    .shorten = shorten_strip,
-    .multiply_one = multiply_one,
-    .multiply_many = multiply_many,
-    .finish = finish,
-    .find_best = find_best,
-    .unpack_row = unpack_row,
-    .norm = norm,
-    .centre = centre,
-    .exponentiate = exponentiate,
-    .scale = scale_row,
-    .mix = mix_rows,
-    .soft_cap = soft_cap,
-    .rotate = rotate,
-    .store_kv = store_kv,
-    .attend = attend,
-    .fold = fold,
-    .delta = delta,
-    .read = read_memory,
-};
+// clang-format off
+#define KERNEL_TABLE(tier_name, many) { \
+    .name = (tier_name),                \
+    .round = round_chunk,               \
+    .round_shorts = round_shorts,       \
+    .shorten = shorten_strip,           \
+    .multiply_one = multiply_one,       \
+    .multiply_many = (many),            \
+    .finish = finish,                   \
+    .find_best = find_best,             \
+    .unpack_row = unpack_row,           \
+    .norm = norm,                       \
+    .centre = centre,                   \
+    .exponentiate = exponentiate,       \
+    .scale = scale_row,                 \
+    .mix = mix_rows,                    \
+    .soft_cap = soft_cap,               \
+    .rotate = rotate,                   \
+    .store_kv = store_kv,               \
+    .attend = attend,                   \
+    .fold = fold,                       \
+    .delta = delta,                     \
+    .read = read_memory,                \
+}
+// clang-format on
+
+const hr_cpu_kernels TIER_KERNELS = KERNEL_TABLE(TIER_NAME, multiply_many);

@@ -19,6 +19,11 @@ HR_INLINE void prefetch_ahead(const uint8_t *at, size_t bytes, size_t part, size
         __builtin_prefetch(at + PREFETCH_BYTES + line * CACHE_LINE, 0, 3);
 }
 
+/* a * factor + sum, which a tier may have an instruction for. */
+#if !defined(HAS_FMA_BY)
+#define vf_fma_by(a, factor, sum) vf_fma(a, vf_set(factor), sum)
+#endif
+
 /* Loads up to `count` floats, and fills the other lanes. */
 HR_INLINE vf vf_load_some(const float *from, size_t count, float fill)
 {
