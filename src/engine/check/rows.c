@@ -4,6 +4,8 @@
 #include <float.h>
 #include <math.h>
 
+#include "base/elementary.h"
+
 static const size_t widths[] = {1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 127, 255, 257, 576, 1031, 5376};
 static const size_t row_counts[] = {1, 2, 3, 5, 9};
 
@@ -98,7 +100,7 @@ static void check_norm_edges(hr_check *c, size_t width, float epsilon)
     const norm_case n = begin_norm(c, "extreme rows", ROWS, width, epsilon);
     for (size_t row = 0; row < HR_COUNT(scales); row++)
         for (size_t i = row * width; i < (row + 1) * width; i++)
-            n.x[i] = tanhf(n.x[i]) * scales[row];
+            n.x[i] = (float)hr_tanh(n.x[i]) * scales[row];
     for (size_t i = 0; n.residual && i < width; i++)
         n.residual[HUGE_RESIDUAL * width + i] *= 1e30F;
     n.x[WITH_NAN * width + width - 1] = NAN;
@@ -163,7 +165,7 @@ static void check_softmax_edges(hr_check *c, size_t width, float temperature)
         if (i < width / 2)
             x[HALF_MASKED * width + i] = -INFINITY;
         x[LOW * width + i] -= 1e4F;
-        x[WIDE_RANGE * width + i] = tanhf(x[WIDE_RANGE * width + i]) * FLT_MAX;
+        x[WIDE_RANGE * width + i] = (float)hr_tanh(x[WIDE_RANGE * width + i]) * FLT_MAX;
         x[EQUAL * width + i] = 1e30F;
     }
     x[WITH_NAN * width + hr_check_below(c, width)] = NAN;
