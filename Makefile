@@ -14,7 +14,7 @@ ctest = cd $(1) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 # Each process writes its own models and may load PyTorch, so more than a few gain nothing.
 pytest = $(1)/bin/python -m pytest -m "$(2)" --numprocesses $(JOBS) --maxprocesses 4 --dist worksteal $(PYTEST_FLAGS)
 
-.PHONY: all deps run test test-gpu oracle-packages test-oracles test-sanitize test-threads lint clean
+.PHONY: all deps run test test-arm test-gpu oracle-packages test-oracles test-sanitize test-threads lint clean
 .NOTPARALLEL:
 
 all:
@@ -48,6 +48,15 @@ test-threads:
 	$(call build,build-threads,-DHEADRACE_SANITIZE_THREADS=ON -DHEADRACE_CUDA=OFF) --target headrace
 	HEADRACE_BUILD=build-threads $(VENV)/bin/python -m pytest tests/server/test_soak.py $(PYTEST_FLAGS)
 
+test-arm:
+	@scripts/install_packages.sh build test arm
+	@scripts/arm_sysroot.sh build-arm/sysroot
+	@scripts/make_venv.sh $(VENV) tests/requirements.txt
+	$(call build,build,-DHEADRACE_TESTS=ON) --target headrace headrace_shared cpu_probe
+	$(call build,build-arm,--toolchain scripts/aarch64.cmake -DHEADRACE_TESTS=ON -DHEADRACE_CUDA=OFF -DHEADRACE_WERROR=ON) \
+		--target headrace cpu_probe
+	HEADRACE_ARM_BUILD=build-arm $(call pytest,$(VENV),not oracle) tests/backends/cpu/test_arm.py
+
 oracle-packages:
 	@scripts/make_venv.sh $(ORACLE_VENV) tests/requirements-oracles.txt tests/requirements-data.txt
 
@@ -70,4 +79,4 @@ lint:
 	@scripts/lint.sh build $(VENV)
 
 clean:
-	rm -rf build build-sanitize build-threads
+	rm -rf build build-arm build-sanitize build-threads

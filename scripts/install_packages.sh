@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing of some groups of Debian or Ubuntu packages: build, test, lint, oracles.
+# Installs what is missing of some groups of Debian or Ubuntu packages: build, test, arm, lint, oracles.
 set -euo pipefail
 
 wanted=()
@@ -19,7 +19,8 @@ for group in "$@"; do
         want_unless openssl command -v openssl
         wanted+=(libcmocka-dev)
         ;;
-    lint) wanted+=(clang-format-14 clang-tidy-14 shellcheck) ;;
+    arm) wanted+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user) ;;
+    lint) wanted+=(clang-format-14 clang-tidy-14 shellcheck libc6-dev-arm64-cross) ;;
     oracles)
         wanted+=(libvulkan1 mesa-vulkan-drivers)
         # Ubuntu has Chromium only as a snap, so there the page's tests are skipped.

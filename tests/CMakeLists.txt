@@ -4,7 +4,8 @@ require(CMOCKA cmocka.h libcmocka-dev cmocka)
 
 file(GLOB_RECURSE programs CONFIGURE_DEPENDS test_*.c)
 file(GLOB_RECURSE support CONFIGURE_DEPENDS *.c)
-list(REMOVE_ITEM support ${programs} ${CMAKE_CURRENT_SOURCE_DIR}/text/schema/probe.c)
+list(REMOVE_ITEM support ${programs} ${CMAKE_CURRENT_SOURCE_DIR}/text/schema/probe.c
+     ${CMAKE_CURRENT_SOURCE_DIR}/backends/cpu/probe.c)
 add_library(test_support STATIC ${support})
 target_include_directories(test_support PUBLIC . ../src)
 target_link_libraries(test_support PUBLIC headrace_static ${CMOCKA_LIBRARY})
@@ -27,3 +28,7 @@ target_include_directories(test_server_request PRIVATE ../app)
 # The Python tests of schemas reach the compiler through this program.
 add_executable(schema_probe text/schema/probe.c)
 target_link_libraries(schema_probe test_support)
+
+# test_arm.py compares two builds through this one.
+add_executable(cpu_probe backends/cpu/probe.c)
+target_link_libraries(cpu_probe test_support)
