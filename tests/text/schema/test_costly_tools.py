@@ -4,14 +4,11 @@ import pytest
 from support.library import HeadraceError
 from support.replies import MARKERS, Actor, cut, template, tool
 
-
-def text(pattern, other):
-    return {"type": "string", "pattern": pattern, "not": {"pattern": other}}
-
-
-# That the second pattern holds all of the first shows only after 2^40 states: while building, or after a y.
-COSTLY_TO_BUILD = text("^[ab]*a[ab]{40}$", "^[abc]*a[abc]{40}$")
-COSTLY_TO_MATCH = text("^(x|xxy[ab]*a[ab]{40})$", "^xxy[abc]*a[abc]{40}$")
+# Each exclusion nests the grammar one deeper.
+DEEP_PATTERN = {"type": "string", "pattern": "^" + "".join(f"(?!{i})" for i in range(1100))}
+DEEP_LOGIC = {"type": "string", "allOf": [{"not": {"const": str(i)}} for i in range(1100)]}
+# That the second pattern holds all of the first after a y shows only after 2^40 states.
+COSTLY_TO_MATCH = {"type": "string", "pattern": "^(x|xxy[ab]*a[ab]{40})$", "not": {"pattern": "^xxy[abc]*a[abc]{40}$"}}
 CALL = '<tool_call>\n{"name": "f", "arguments": {"s": "xxyz", "n": 7}}\n</tool_call>'
 
 
@@ -22,9 +19,12 @@ def model(tmp_path_factory):
         yield made
 
 
-def test_patterns_that_cannot_be_built_are_dropped_and_the_rest_holds(model):
-    tools = [tool("f", {"s": COSTLY_TO_BUILD, "n": {"enum": [1]}})]
-    assert model.say(0, {"tools": tools}).calls == [("f", {"s": "xxyz", "n": 1})]
+@pytest.mark.parametrize(("schema", "n"), [(DEEP_PATTERN, 1), (DEEP_LOGIC, 7)])
+def test_a_tool_that_cannot_be_built_loses_its_patterns_and_then_its_schema(model, schema, n):
+    properties = {"s": schema, "n": {"enum": [1]}}
+    assert model.say(0, {"tools": [tool("f", properties)]}).calls == [("f", {"s": "xxyz", "n": n})]
+    with pytest.raises(HeadraceError, match="nests more than"):
+        model.form({"tools": [tool("f", properties, strict=True)]})
 
 
 def test_a_call_that_costs_too_much_goes_on_free_unless_it_is_strict(model):
