@@ -180,7 +180,7 @@ static bool take_head(hr_exchange *exchange, const char *data, size_t length)
     if (exchange->head.failed)
         return REFUSE(exchange, 503, "the server is out of memory; try again");
     const hr_refusal refusal = hr_http_parse_head(exchange->head.data, length, request);
-    if (request->path != NULL)
+    if (refusal.status == 0 || request->path != NULL) /* a refusal takes the form of its route, if that is known */
         exchange->endpoint = hr_endpoint_find(request->method, request->path, &exchange->operand);
     if (refusal.status != 0)
         return REFUSE(exchange, refusal.status, "%s", refusal.message);
