@@ -47,8 +47,7 @@ static const hr_unsupported absent_samplers[] = {
     {"n_cmpl", "1", "use n"},
     {"logits_processors", "[]", "use logit_bias"},
     {"prompt_embeds", NULL, "a prompt is text or tokens"},
-    {"cache_salt", NULL,
-     "all clients share one prefix cache; leave it out, and start the server with --cache-ram 0 to keep none"},
+    {"cache_salt", NULL, "all clients share one prefix cache; leave it out, or give each its own server"},
     {"lora", "[]", "adapters are chosen when the server starts"},
 };
 
