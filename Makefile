@@ -12,7 +12,9 @@ configure = cmake -S . -B $(1) --log-level=WARNING $(2) $(CMAKE_FLAGS)
 build = $(call configure,$(1),$(2)) && MAKEFLAGS=--no-print-directory cmake --build $(1) --parallel $(JOBS)
 ctest = cd $(1) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 # Each process writes its own models and may load PyTorch, so more than a few gain nothing.
-pytest = $(1)/bin/python -m pytest -m "$(2)" --numprocesses $(JOBS) --maxprocesses 4 --dist worksteal $(PYTEST_FLAGS)
+# The processes fill the cores, so more threads of PyTorch or NumPy would only spin while they wait for each other.
+pytest = env OMP_NUM_THREADS=1 $(1)/bin/python -m pytest -m "$(2)" \
+	--numprocesses $(JOBS) --maxprocesses 4 --dist worksteal $(PYTEST_FLAGS)
 
 .PHONY: all deps run test test-arm test-gpu oracle-packages test-oracles test-sanitize test-threads lint clean
 .NOTPARALLEL:
