@@ -27,7 +27,9 @@ tidy_files() {
 }
 
 # The analyser's default of 225,000 nodes for each function takes three times as long, which CI cannot spare.
+# Its graphs are spread over the heap, so it gains from huge pages, and from a heap that grows in large steps.
 tidy() {
+    local -x GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216:glibc.malloc.mmap_threshold=33554432
     tidy_files | xargs -0 -n 1 -P "${JOBS:-$(nproc)}" "${CLANG_TIDY:-clang-tidy-14}" -p "$build" --quiet \
         --extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=75000} \
         --extra-arg=-fno-caret-diagnostics # which also drops the count of warnings in system headers
