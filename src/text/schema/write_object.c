@@ -117,14 +117,14 @@ static hr_expr write_member(hr_schema *schema, const layout *laid, hr_strings ke
 }
 
 /* Whoever lists an object's properties and says no more means those alone, as llama.cpp takes it too. Given leave to
- * invent keys, small models do so without end. */
+ * invent keys, small models do so without end. But what a lenient schema leaves free may have declared more. */
 const hr_region *hr_shape_other_keys(const hr_schema *schema, const hr_shape *shape)
 {
     bool declares = false;
     for (size_t i = 0; i < shape->property_count; i++)
         declares |= shape->properties[i].declared_by != NULL;
     const bool is_record = declares && shape->typed && !shape->wants_others && shape->min == 0;
-    return is_record && !schema->options.lenient ? NULL : shape->regions;
+    return is_record && !(schema->options.lenient && shape->obstacle) ? NULL : shape->regions;
 }
 
 /* Other keys leave out the declared ones in every spelling, so none comes twice or escapes its own subschema. */

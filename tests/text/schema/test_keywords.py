@@ -42,7 +42,8 @@ def test_an_object_that_lists_its_properties_gets_no_others_unless_it_asks(holds
     holds(record(["a", "b"], a=INTEGER), [more])
     holds(record(a=INTEGER) | {"patternProperties": {"^b": INTEGER}}, [more])
     holds(record(), [more])
-    holds(record(a=INTEGER), [more], lenient=True)
+    holds(record(a=INTEGER), ['{"a":1}'], [more], lenient=True)
+    holds(record(a=INTEGER) | {"allOf": [{"$ref": "other.json"}]}, [more], lenient=True)
 
 
 def test_properties_come_as_declared_wherever_they_are_first_named(holds):
