@@ -40,7 +40,7 @@ typedef struct hr_cli_arguments {
     hr_cli_texts loras;
 
     const char *prompt, *file, *request, *schema;
-    const char *system, *chat_template, *think;
+    const char *system, *chat_template, *think, *variables;
 
     hr_cli_count max_tokens, top_k, seed;
     hr_cli_real temperature, top_p, min_p, repeat_penalty, presence_penalty, frequency_penalty;

@@ -88,6 +88,11 @@ static const hr_cli_option chat[] = {
     {0},
 };
 
+static const hr_cli_option variables[] = {
+    {"--chat-template-kwargs", "JSON", FIELD(NAME, variables), "an object of the template's variables"},
+    {0},
+};
+
 static const hr_cli_option serving[] = {
     {"--host", "HOST", FIELD(NAME, host), "default localhost; 0.0.0.0 or :: is every address"},
     {"--port", "PORT", FIELD(COUNT, port), "default 8080; 0 takes a free one", 0, UINT16_MAX},
@@ -199,8 +204,8 @@ const hr_cli_command hr_cli_commands[] = {
     {"serve", hr_cli_serve, {"MODEL"}, "[--host HOST] [--port PORT] [options]",
      "Serve a model to OpenAI's and Anthropic's clients, and a browser",
      SMALL_MODEL " --port 8080",
-     {{"Server", serving}, {NULL, help}, {"Limits", limits}, {"Defaults of requests", chat}, {NULL, sampling},
-      {"Model", model}, {NULL, task}, {NULL, pooling}, {NULL, device}, {NULL, context}, {NULL, engine}}},
+     {{"Server", serving}, {NULL, help}, {"Limits", limits}, {"Defaults of requests", chat}, {NULL, variables},
+      {NULL, sampling}, {"Model", model}, {NULL, task}, {NULL, pooling}, {NULL, device}, {NULL, context}, {NULL, engine}}},
 
     {"embed", hr_cli_embed, {"MODEL"}, "[TEXT... | -f FILE] [options]",
      "Print a vector for each of many texts",

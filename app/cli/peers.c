@@ -23,7 +23,7 @@ static const struct {
     {" --gpu-memory-utilization ", "use --kv-memory"},
     {" --dtype -ctk -ctv --cache-type-k --cache-type-v --kv-cache-dtype ", "use --precision, or leave it out"},
     {" --chat-template-file ", "use --chat-template"},
-    {" --chat-template-kwargs --reasoning-budget ", "use --think, or send chat_template_kwargs in each request"},
+    {" --reasoning-budget ", "use --think"},
     {" --api-key-file ", "set HEADRACE_API_KEY"},
     {" --allowed-origins ", "use --allow-origin"},
 };

@@ -22,6 +22,7 @@ typedef struct session {
     hr_cli_model model;
     hr_template *own_chat;
     hr_error no_chat;
+    const hr_json *variables; /* of --chat-template-kwargs, or NULL */
     hr_store *store;
 } session;
 
@@ -42,15 +43,36 @@ static hr_status open_template(session *s, hr_service *service, hr_error *error)
     return HR_OK;
 }
 
-static hr_status read_think(const hr_cli_arguments *arguments, hr_service *service, hr_error *error)
+static hr_status read_variables(session *s, hr_error *error)
 {
-    if (service->chat == NULL || arguments->think == NULL)
-        return HR_OK;
-    const hr_cli_think think = hr_cli_think_for(service->chat, NULL, arguments->think);
-    const char *json = hr_arena_printf(arguments->arena, "{\"%s\": %s}", think.name, think.value);
+    const char *name = "--chat-template-kwargs", *json = s->arguments.variables;
+    hr_error failure;
     if (json == NULL)
-        return hr_fail_memory(error);
-    return hr_json_parse(arguments->arena, json, strlen(json), "--think", &service->variables, error);
+        return HR_OK;
+    if (hr_json_parse(s->arguments.arena, json, strlen(json), name, &s->variables, &failure) != HR_OK)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "%s", failure.message);
+    if (s->variables->kind != HR_JSON_OBJECT)
+        return hr_fail(error, HR_ERROR_ARGUMENT, "%s takes a JSON object, such as {\"enable_thinking\": false}", name);
+    return HR_OK;
+}
+
+/* Lays --think over the other variables. */
+static hr_status read_think(const session *s, hr_service *service, hr_error *error)
+{
+    service->variables = s->variables;
+    if (service->chat == NULL || s->arguments.think == NULL)
+        return HR_OK;
+    hr_bytes text = {0};
+    hr_bytes_append_byte(&text, '{');
+    hr_cli_think_write(&text, s->variables, hr_cli_think_for(service->chat, s->variables, s->arguments.think));
+    hr_bytes_append_byte(&text, '}');
+    const hr_json *request = NULL;
+    hr_status status = hr_bytes_status(&text, error);
+    if (status == HR_OK)
+        status = hr_json_parse(s->arguments.arena, text.data, text.length, "--think", &request, error);
+    hr_bytes_free(&text);
+    service->variables = hr_json_get(request, "chat_template_kwargs");
+    return status;
 }
 
 /* A default that the library refuses would fail every request, so it is tried now. */
@@ -92,7 +114,7 @@ static hr_status load(void *user, hr_loaded *loaded, hr_error *error)
     if (service->name == NULL || service->fingerprint == NULL || service->store == NULL)
         return hr_fail_memory(error);
     HR_TRY(open_template(s, service, error));
-    HR_TRY(read_think(a, service, error));
+    HR_TRY(read_think(s, service, error));
     return strcmp(service->info.task, "generate") == 0 ? read_sampling(s, &service->sampling, error) : HR_OK;
 }
 
@@ -186,6 +208,7 @@ hr_status hr_cli_serve(const hr_cli_arguments *arguments, hr_error *error)
         .load = load,
         .user = &s,
     };
+    HR_TRY(read_variables(&s, error));
     HR_TRY(read_keys(a, &options.keys, error));
     HR_TRY(read_hosts(a, &options.hosts, error));
     HR_TRY(read_origins(a, &options.origins, error));

@@ -122,6 +122,18 @@ def test_think_is_a_default(model, tmp_path):
         assert [usage["prompt_tokens"] for usage in usages] == [2, 1]
 
 
+def test_template_variables_are_defaults_under_think_and_the_request(model, tmp_path, headrace):
+    (tmp_path / "chat.jinja").write_text("a{{ '1' if enable_thinking is false }}{{ digits }}")
+    variables = "--chat-template-kwargs", '{"digits": "234", "enable_thinking": true}'
+    with Server(model, "--chat-template", tmp_path / "chat.jinja", "--think", "off", *variables) as server:
+        bodies = (CHAT, CHAT | {"chat_template_kwargs": {"digits": "5"}})
+        tokens = [server.request("POST", "/tokenize", body).json()["tokens"] for body in bodies]
+        texts = [server.request("POST", "/detokenize", {"tokens": ids}).json()["content"] for ids in tokens]
+        assert texts == ["a1234", "a15"]
+    for wrong in ("[]", "{a: 1}"):
+        assert b"--chat-template-kwargs" in headrace("serve", model, "--chat-template-kwargs", wrong, status=2).stderr
+
+
 def test_the_fingerprint_follows_what_changes_bits_and_the_name_is_no_path(model, tmp_path):
     def identity(path, *options):
         with Server(path, *options) as server:
