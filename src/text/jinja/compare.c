@@ -38,10 +38,15 @@ static int order_numbers(jinja_value left, jinja_value right)
 {
     if (hr_jinja_is_integer(left) && hr_jinja_is_integer(right))
         return (left.integer > right.integer) - (left.integer < right.integer);
-    /* A long double holds both kinds exactly. */
-    const long double a = left.kind == JINJA_REAL ? left.real : (long double)left.integer;
-    const long double b = right.kind == JINJA_REAL ? right.real : (long double)right.integer;
-    return a < b ? -1 : a > b ? 1 : a == b ? 0 : JINJA_UNORDERED;
+    const double a = hr_jinja_number(left), b = hr_jinja_number(right);
+    if (a != b)
+        return a < b ? -1 : a > b ? 1 : JINJA_UNORDERED;
+    if (left.kind == right.kind)
+        return 0;
+    /* The integer may have been rounded to the real number. A long double would hold it, but not on Apple's Arm. */
+    const int64_t integer = left.kind == JINJA_REAL ? right.integer : left.integer;
+    const int order = a >= 0x1p63 ? -1 : (integer > (int64_t)a) - (integer < (int64_t)a);
+    return left.kind == JINJA_REAL ? -order : order;
 }
 
 static int order_strings(jinja_run *run, jinja_value left, jinja_value right)
