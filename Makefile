@@ -1,5 +1,5 @@
 # A front for CMake and the scripts. docs/development.md explains each target and variable.
-JOBS ?= $(shell nproc)
+JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 VENV ?= .venv
 ORACLE_VENV ?= .venv-oracles
 export JOBS

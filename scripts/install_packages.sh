@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing of some groups of Debian or Ubuntu packages: build, test, arm, lint, oracles.
+# On macOS it installs what the build needs, with Homebrew.
 set -euo pipefail
 
 wanted=()
@@ -32,6 +33,18 @@ for group in "$@"; do
         ;;
     esac
 done
+
+if [[ $OSTYPE == darwin* ]]; then
+    if ! command -v brew >/dev/null; then
+        echo "This Mac has no Homebrew. If the next step fails, install CMake, PCRE2, utf8proc and libevent." >&2
+        exit 0
+    fi
+    command -v cmake >/dev/null || brew install cmake
+    for formula in pcre2 utf8proc libevent; do
+        brew list $formula >/dev/null 2>&1 || brew install $formula
+    done
+    exit 0
+fi
 
 if ! command -v apt-get >/dev/null; then
     echo "This system has no apt. If the next step fails, install its equivalents of: ${wanted[*]}" >&2

@@ -47,6 +47,7 @@ check "ruff format" "$python/ruff" format --check --quiet
 check "ruff check" "$python/ruff" check --quiet
 check shellcheck shellcheck .ci/run scripts/*.sh
 check mypy "$python/mypy"
+check macOS scripts/check_macos.sh "$python/python"
 check clang-tidy tidy
 
 if ((${#failed[@]})); then
