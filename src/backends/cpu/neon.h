@@ -176,10 +176,10 @@ HR_INLINE bool vf_any_not_less(vf x, vf y)
 
 /* Applies an instruction to each register of a sum and of a vector, with one scalar. */
 #define BY_ELEMENT(instruction, sum, x, scalar)                              \
-    __asm__ volatile(instruction : "+w"((sum).a) : "w"((x).a), "w"(scalar)); \
-    __asm__ volatile(instruction : "+w"((sum).b) : "w"((x).b), "w"(scalar)); \
-    __asm__ volatile(instruction : "+w"((sum).c) : "w"((x).c), "w"(scalar)); \
-    __asm__ volatile(instruction : "+w"((sum).d) : "w"((x).d), "w"(scalar))
+    __asm__ volatile("" instruction : "+w"((sum).a) : "w"((x).a), "w"(scalar)); \
+    __asm__ volatile("" instruction : "+w"((sum).b) : "w"((x).b), "w"(scalar)); \
+    __asm__ volatile("" instruction : "+w"((sum).c) : "w"((x).c), "w"(scalar)); \
+    __asm__ volatile("" instruction : "+w"((sum).d) : "w"((x).d), "w"(scalar))
 
 HR_INLINE vf vf_fma_by(vf x, float factor, vf sum)
 {
@@ -225,19 +225,20 @@ HR_INLINE vi vi_add_scaled(vi sum, vi partial, vi scale, bool is_short)
     return sum;
 }
 
-/* Half of vi_dot_shorts. An element of 16 bits must be in one of the first 16 registers. */
-HR_INLINE void dot_eight_shorts(uint32x4_t *first, uint32x4_t *second, int16x8_t low, int16x8_t high, float pair)
+/* Half of vi_dot_shorts. An element of 16 bits must be in one of the first 16 registers, which Clang gives only
+ * to a whole vector. */
+HR_INLINE void dot_eight_shorts(uint32x4_t *first, uint32x4_t *second, int16x8_t low, int16x8_t high, uint32_t pair)
 {
     __asm__ volatile("smlal %0.4s, %2.4h, %4.h[0]\n\tsmlal2 %1.4s, %2.8h, %4.h[0]\n\t"
                      "smlal %0.4s, %3.4h, %4.h[1]\n\tsmlal2 %1.4s, %3.8h, %4.h[1]"
                      : "+&w"(*first), "+&w"(*second)
-                     : "w"(low), "w"(high), "x"(pair));
+                     : "w"(low), "w"(high), "x"(vdupq_n_u32(pair)));
 }
 
 HR_INLINE vi vi_dot_shorts(vi sum, vi x, uint32_t pair)
 {
-    dot_eight_shorts(&sum.a, &sum.b, low_shorts(x.a, x.b), high_shorts(x.a, x.b), hr_bits_float(pair));
-    dot_eight_shorts(&sum.c, &sum.d, low_shorts(x.c, x.d), high_shorts(x.c, x.d), hr_bits_float(pair));
+    dot_eight_shorts(&sum.a, &sum.b, low_shorts(x.a, x.b), high_shorts(x.a, x.b), pair);
+    dot_eight_shorts(&sum.c, &sum.d, low_shorts(x.c, x.d), high_shorts(x.c, x.d), pair);
     return sum;
 }
 

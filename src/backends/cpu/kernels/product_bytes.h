@@ -241,9 +241,10 @@ HR_INLINE void add_block_sums(hr_type type, operand w, size_t panel, const hr_ro
     if (hr_layout_of(type).has_base)
         value = vf_fma(vf_from_bits(vi_set(x->sums[HR_CHUNK / 32 + w.index])), factor_of(type, w, panel, 1), value);
     if (hr_layout_of(type).has_minimums) {
+        const int pairs = minimum_pairs(type);
         vi minimums = vi_set(0);
         UNROLLED
-        for (int pair = 0; pair < minimum_pairs(type); pair++)
+        for (int pair = 0; pair < pairs; pair++)
             minimums = vi_dot_shorts(minimums, minimums_of(type, w, panel, pair), x->sums[pair]);
         value = vf_fma(vf_from_int(minimums), factor_of(type, w, panel, 1), value);
     }

@@ -3,6 +3,9 @@
 /* A tile's loops are unrolled so that its sums are registers. With sanitizers that only makes the build slow. */
 #if defined(__SANITIZE_ADDRESS__)
 #define UNROLLED
+#elif !defined(UNROLLED) && defined(__clang__)
+/* Given a count, Clang unrolls before it has inlined and knows the length, which leaves a tile in memory. */
+#define UNROLLED _Pragma("clang loop unroll(full)")
 #elif !defined(UNROLLED)
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
