@@ -11,6 +11,7 @@ export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
 configure = cmake -S . -B $(1) --log-level=WARNING $(2) $(CMAKE_FLAGS)
 build = $(call configure,$(1),$(2)) && MAKEFLAGS=--no-print-directory cmake --build $(1) --parallel $(JOBS)
 ctest = cd $(1) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error
+arm_flags = --toolchain scripts/aarch64.cmake -DHEADRACE_TESTS=ON -DHEADRACE_CUDA=OFF -DHEADRACE_WERROR=ON
 # Each process writes its own models and may load PyTorch, so more than a few gain nothing.
 # The processes fill the cores, so more threads of PyTorch or NumPy would only spin while they wait for each other.
 pytest = env OMP_NUM_THREADS=1 $(1)/bin/python -m pytest -m "$(2)" \
@@ -55,8 +56,7 @@ test-arm:
 	@scripts/arm_sysroot.sh build-arm/sysroot
 	@scripts/make_venv.sh $(VENV) tests/requirements.txt
 	$(call build,build,-DHEADRACE_TESTS=ON) --target headrace headrace_shared cpu_probe
-	$(call build,build-arm,--toolchain scripts/aarch64.cmake -DHEADRACE_TESTS=ON -DHEADRACE_CUDA=OFF -DHEADRACE_WERROR=ON) \
-		--target headrace cpu_probe
+	$(call build,build-arm,$(arm_flags)) --target headrace cpu_probe
 	HEADRACE_ARM_BUILD=build-arm $(call pytest,$(VENV),not oracle) tests/backends/cpu/test_arm.py
 
 oracle-packages:

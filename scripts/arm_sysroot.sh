@@ -4,7 +4,8 @@
 #
 #     arm_sysroot.sh FOLDER
 set -euo pipefail
-packages=(libpcre2-dev libutf8proc-dev libevent-dev libcurl4-openssl-dev libssl-dev libedit-dev libcmocka-dev libcmocka0)
+packages=(libpcre2-dev libutf8proc-dev libevent-dev libcurl4-openssl-dev libssl-dev libedit-dev
+    libcmocka-dev libcmocka0)
 
 root=$(realpath --canonicalize-missing "$1")
 [[ $(cat "$root/packages" 2>/dev/null) == "${packages[*]}" ]] && exit 0

@@ -35,6 +35,13 @@ tidy() {
         --extra-arg=-fno-caret-diagnostics # which also drops the count of warnings in system headers
 }
 
+# The files with code that only Arm compiles.
+tidy_arm() {
+    "${CLANG_TIDY:-clang-tidy-14}" --quiet src/backends/cpu/{cpu,tier_neon}.c -- -std=gnu11 -D_GNU_SOURCE \
+        -I"$PWD"/{include,src} -isystem /usr/aarch64-linux-gnu/include --target=aarch64-linux-gnu \
+        -march=armv8.2-a+dotprod -Xclang -analyzer-config -Xclang max-nodes=75000 -fno-caret-diagnostics
+}
+
 failed=()
 check() {
     echo "lint: $1"
@@ -49,6 +56,7 @@ check shellcheck shellcheck .ci/run scripts/*.sh
 check mypy "$python/mypy"
 check macOS scripts/check_macos.sh "$python/python"
 check clang-tidy tidy
+check "clang-tidy for Arm" tidy_arm
 
 if ((${#failed[@]})); then
     echo "lint: failed: ${failed[*]}" >&2

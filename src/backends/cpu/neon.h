@@ -175,7 +175,7 @@ HR_INLINE bool vf_any_not_less(vf x, vf y)
 }
 
 /* Applies an instruction to each register of a sum and of a vector, with one scalar. */
-#define BY_ELEMENT(instruction, sum, x, scalar)                              \
+#define BY_ELEMENT(instruction, sum, x, scalar)                                 \
     __asm__ volatile("" instruction : "+w"((sum).a) : "w"((x).a), "w"(scalar)); \
     __asm__ volatile("" instruction : "+w"((sum).b) : "w"((x).b), "w"(scalar)); \
     __asm__ volatile("" instruction : "+w"((sum).c) : "w"((x).c), "w"(scalar)); \

@@ -1,4 +1,4 @@
-"""The build for 64-bit Arm, under qemu, passes `check` and gives the bits of this machine's build."""
+"""The build for 64-bit Arm, under qemu, passes the cases of `check` and gives the bits of this machine's build."""
 
 import json
 import os
@@ -16,6 +16,16 @@ pytestmark = pytest.mark.skipif(not ARM.name, reason="`make test-arm` runs it")
 # A processor for each tier: those of a Raspberry Pi 4 and 5, and all that qemu knows but for its slow pointer signing.
 CPUS = {"scalar": "cortex-a72", "neon": "cortex-a76", "i8mm": "max,pauth=off"}
 PROBE = "tests/cpu_probe"
+
+# Groups of `check`, by the start of their names. The first three have every weight type.
+QUICK_GROUPS = ["matmul", "linear", "head", "norm pair", "softmax", "plan: embed", "plan: delta"]
+SLOW_GROUPS = [
+    f"plan: {name}"
+    for name in ("norms", "feed-forward", "epilogues", "QKV", "attention", "experts", "head", "whole model")
+]
+in_full = pytest.mark.skipif(
+    not os.environ.get("HEADRACE_ARM_ALL"), reason="it is slow under qemu: set HEADRACE_ARM_ALL=1"
+)
 
 
 def run(*command, cap=""):
@@ -39,7 +49,19 @@ def test_the_best_tier_under_the_cap_is_chosen(best, cap, chosen):
     assert f", {chosen}, " in on_arm(best, "headrace", "devices", cap=cap).decode()
 
 
-@pytest.mark.parametrize("tier", CPUS)
+@in_full
+def test_the_whole_check_passes():
+    report = json.loads(on_arm("neon", "headrace", "check", "--device", "cpu", "--threads", "3", "--json"))
+    assert report["passed"] and sum(group["cases"] for group in report["groups"]) > 1000
+
+
+@pytest.mark.parametrize("group", QUICK_GROUPS + [pytest.param(group, marks=in_full) for group in SLOW_GROUPS])
+def test_a_group_of_the_check_passes_with_the_same_bits(group):
+    """Below 8 tokens, and for those that fill no tile, this tier runs the other's kernels."""
+    assert on_arm("i8mm", PROBE, "check", group) == run(BUILD / PROBE, "check", group)
+
+
+@pytest.mark.parametrize("tier", [pytest.param("scalar", marks=in_full), "neon", "i8mm"])
 @pytest.mark.parametrize(
     ("family", "weight_type", "settings"),
     [

@@ -1,6 +1,7 @@
 """Every CPU tier passes `check`. All do the same float operations in one order, so their logits have the same bits."""
 
 import json
+import platform
 from pathlib import Path
 
 import gguf
@@ -11,6 +12,8 @@ from support.operators import CODEBOOK_TYPES, TYPES, Device, Stored
 from support.tiny_models import WIDE
 
 NEEDS = {"scalar": set(), "avx2": {"avx2", "fma"}, "avx512": {"avx512_vnni", "avx512bw"}}
+NEEDS |= {"neon": {"asimddp"}, "i8mm": {"asimddp", "i8mm"}}
+TIERS = LOWER, HIGHER = ("neon", "i8mm") if platform.machine() == "aarch64" else ("avx2", "avx512")
 
 
 def choose(tier, monkeypatch):
@@ -26,7 +29,7 @@ def slow(*values):
 
 # The tiers share the code that hands out tasks, so the slow one runs once.
 @pytest.mark.parametrize(
-    ("tier", "threads"), [slow("scalar", 3), slow("avx2", 1), ("avx2", 3), slow("avx512", 1), ("avx512", 3)]
+    ("tier", "threads"), [slow("scalar", 3), slow(LOWER, 1), (LOWER, 3), slow(HIGHER, 1), (HIGHER, 3)]
 )
 def test_a_tier_passes_the_whole_check(tier, threads, headrace, monkeypatch):
     choose(tier, monkeypatch)
@@ -42,7 +45,7 @@ def logits_on(tier, path, precision, monkeypatch):
         return model.logits(np.arange(70) * 7 % 251).view(np.uint32)  # a step of 69 tokens, then one of a single token
 
 
-@pytest.mark.parametrize("tier", ["avx2", "avx512"])
+@pytest.mark.parametrize("tier", TIERS)
 @pytest.mark.parametrize(
     ("family", "weight_type", "precision"),
     [("llama", kind, "fast") for kind in ["f16", "bf16", "q8_0", "q4_0", "q5_0", "q4_k", "q5_k", "q6_k"]]
@@ -56,7 +59,7 @@ def test_a_tier_gives_the_bits_of_portable_c(tier, family, weight_type, precisio
     np.testing.assert_array_equal(found, logits_on("scalar", path, precision, monkeypatch))
 
 
-@pytest.mark.parametrize("tier", ["avx2", "avx512"])
+@pytest.mark.parametrize("tier", TIERS)
 def test_a_tier_gives_the_bits_of_portable_c_for_any_block(tier, monkeypatch):
     """Random bytes, so that the types with no encoder count too. Two of the tokens have outliers."""
     random = np.random.default_rng(0)
@@ -82,7 +85,7 @@ def test_an_unknown_tier_is_refused(tiny_gguf, monkeypatch):
         library.Model(tiny_gguf())
 
 
-@pytest.mark.parametrize("tier", ["avx2", "avx512"])
+@pytest.mark.parametrize("tier", TIERS)
 def test_a_tier_gives_the_bits_of_portable_c_for_an_embedder(tier, tmp_path, monkeypatch):
     """Its float matrices are 16-bit integers. The texts have 23 tokens, which takes a tile of each size."""
     folder = embedders.write(tmp_path, "bert_mean", intermediate_size=288)
