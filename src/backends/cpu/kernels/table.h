@@ -1,27 +1,27 @@
 /* Every kernel, for the tier whose file includes this one. Each part uses those above it. */
 
-/* A tile's loops are unrolled so that its sums are registers. With sanitizers that only makes the build slow. */
-#if defined(__SANITIZE_ADDRESS__)
-#define UNROLLED
-#elif !defined(UNROLLED) && defined(__clang__)
+/* A tile's loops are unrolled so that its sums are registers. */
+#if !defined(UNROLLED) && defined(__clang__)
 /* Given a count, Clang unrolls before it has inlined and knows the length, which leaves a tile in memory. */
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #elif !defined(UNROLLED)
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
 
-/* With sanitizers, a copy of each kernel for each type and tile would only slow the build. */
-#if defined(__SANITIZE_ADDRESS__)
-#undef HR_INLINE
-#define HR_INLINE static inline
-#endif
+#pragma push_macro("UNROLLED")
+#pragma push_macro("HR_INLINE")
+#include "backends/cpu/kernels/compact.h"
 
 // clang-format off
 #include "backends/cpu/kernels/vector.h"
 #include "backends/cpu/kernels/decode.h"
 #include "backends/cpu/kernels/codebook.h"
 #include "backends/cpu/kernels/chunk.h"
+/* These keep their copies under sanitizers too: the tests spend most of their time in them. */
+#pragma pop_macro("UNROLLED")
+#pragma pop_macro("HR_INLINE")
 #include "backends/cpu/kernels/product_float.h"
+#include "backends/cpu/kernels/compact.h" // NOLINT(readability-duplicate-include): it undoes the pops
 #include "backends/cpu/kernels/product_shorts.h"
 #include "backends/cpu/kernels/product_bytes.h"
 #include "backends/cpu/kernels/round.h"
