@@ -60,11 +60,11 @@ test-arm:
 	HEADRACE_ARM_BUILD=build-arm $(call pytest,$(VENV),not oracle) tests/backends/cpu/test_arm.py
 
 oracle-packages:
-	@scripts/make_venv.sh $(ORACLE_VENV) tests/requirements-oracles.txt tests/requirements-data.txt
-
-test-oracles:
 	@scripts/install_packages.sh build test oracles
-	@$(MAKE) --no-print-directory oracle-packages
+	@scripts/make_venv.sh $(ORACLE_VENV) tests/requirements-oracles.txt tests/requirements-data.txt
+	@scripts/with_llama_cpp.sh true
+
+test-oracles: oracle-packages
 	$(call build,build,-DHEADRACE_TESTS=ON)
 	scripts/with_llama_cpp.sh $(call pytest,$(ORACLE_VENV),oracle)
 
