@@ -126,10 +126,10 @@ def test_template_variables_are_defaults_under_think_and_the_request(model, tmp_
     (tmp_path / "chat.jinja").write_text("a{{ '1' if enable_thinking is false }}{{ digits }}")
     variables = "--chat-template-kwargs", '{"digits": "234", "enable_thinking": true}'
     with Server(model, "--chat-template", tmp_path / "chat.jinja", "--think", "off", *variables) as server:
-        bodies = (CHAT, CHAT | {"chat_template_kwargs": {"digits": "5"}})
+        bodies = (CHAT, CHAT | {"chat_template_kwargs": {"digits": "5"}}, CHAT | {"reasoning_effort": "high"})
         tokens = [server.request("POST", "/tokenize", body).json()["tokens"] for body in bodies]
         texts = [server.request("POST", "/detokenize", {"tokens": ids}).json()["content"] for ids in tokens]
-        assert texts == ["a1234", "a15"]
+        assert texts == ["a1234", "a15", "a234"]
     for wrong in ("[]", "{a: 1}"):
         assert b"--chat-template-kwargs" in headrace("serve", model, "--chat-template-kwargs", wrong, status=2).stderr
 

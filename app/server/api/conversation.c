@@ -100,6 +100,22 @@ static bool put_messages(hr_job *job, hr_bytes *out, const hr_json *request)
 
 /* Variables */
 
+static bool is_set_by_effort(const hr_json *key)
+{
+    return hr_json_equals(key, "enable_thinking") || hr_json_equals(key, "thinking") ||
+           hr_json_equals(key, "reasoning_effort");
+}
+
+/* A variable goes over what the effort sets, so the server's switch for thinking gives way to a request's effort. */
+static void put_defaults(hr_bytes *out, const hr_json *defaults, bool has_effort)
+{
+    for (size_t i = 0; defaults != NULL && i < defaults->count; i++) {
+        const hr_json_member *member = &defaults->members[i];
+        if (!has_effort || !is_set_by_effort(&member->key))
+            hr_json_put_members(out, &(hr_json){.kind = HR_JSON_OBJECT, .count = 1, .members = member}, NULL);
+    }
+}
+
 /* Of repeated keys the last counts, so the request's own go over the server's. */
 static bool put_variables(hr_job *job, hr_bytes *out, const hr_json *request)
 {
@@ -113,8 +129,7 @@ static bool put_variables(hr_job *job, hr_bytes *out, const hr_json *request)
         return false;
     hr_json_put_text(out, "reasoning_effort", effort);
     hr_json_put_raw(out, "chat_template_kwargs", "{");
-    /* The server's variables are its switch for thinking, which would go over the request's effort. */
-    hr_json_put_members(out, effort == NULL ? job->service->variables : NULL, NULL);
+    put_defaults(out, job->service->variables, effort != NULL);
     hr_json_put_members(out, own, NULL);
     hr_bytes_append_byte(out, '}');
     return true;
