@@ -40,7 +40,7 @@ typedef struct hr_wg_limits {
 typedef struct hr_wg_gpu {
     hr_wg_library wg;
     hr_device *owner;
-    size_t threads; /* of the host, for packing */
+    size_t threads; /* of the host, for packing and compiling; 0 for all */
     wgInstance instance;
     wgAdapter adapter;
     wgDevice device;
@@ -59,7 +59,7 @@ typedef struct hr_wg_gpu {
     size_t dispatches;
     uint64_t work, uploaded;
     uint64_t submission; /* the last */
-    bool rehearses;      /* launches make their pipelines and bind groups, and record nothing */
+    bool rehearses;      /* launches only say which pipelines to expect */
 
     hr_wg_buffer uniforms, unread, unwritten; /* the last two stand in for buffers that a launch leaves out */
     hr_wg_buffer padded, notes;               /* scratch */
@@ -113,7 +113,7 @@ hr_status hr_wg_collect(hr_wg_gpu *gpu, hr_wg_mailbox *mailbox, size_t offset, v
 
 typedef struct hr_wg_launch {
     hr_wg_kernel kernel;
-    size_t variant; /* the weights' hr_type, or the cache's hr_kv_type */
+    size_t type; /* the weights' hr_type, or the cache's hr_kv_type */
     /* Its `Params`. The first field is `first_group`, which the queue sets. */
     const void *parameters;
     size_t parameter_bytes;
@@ -132,16 +132,18 @@ void hr_wg_submit(hr_wg_gpu *gpu);
 void hr_wg_await(hr_wg_gpu *gpu, uint64_t submission);
 hr_status hr_wg_wait(hr_wg_gpu *gpu, hr_error *error);
 
-/* Pipelines (kernels.c) and bind groups (bind_groups.c). Each is made once, when it is first needed. */
+/* Pipelines (kernels.c) and bind groups (bind_groups.c). Each is made once. */
 
 typedef struct hr_wg_pipeline {
-    wgComputePipeline handle;
+    wgComputePipeline handle; /* or NULL until it is compiled */
     wgBindGroupLayout layout;
     size_t reads, writes; /* its buffers, in that order */
 } hr_wg_pipeline;
 
-/* These give NULL once the device has failed. */
-const hr_wg_pipeline *hr_wg_find_pipeline(hr_wg_gpu *gpu, const hr_wg_launch *launch);
+/* Notes that a pipeline will be needed, so that several can be compiled at once. The result holds until the next call,
+ * and is NULL once the device has failed, as a bind group is. */
+const hr_wg_pipeline *hr_wg_expect(hr_wg_gpu *gpu, hr_wg_kernel kernel, size_t type, bool is_narrow);
+void hr_wg_compile_expected(hr_wg_gpu *gpu);
 wgBindGroup hr_wg_find_bind_group(hr_wg_gpu *gpu, const hr_wg_pipeline *pipeline, const hr_wg_buffer *buffers);
 void hr_wg_free_pipelines(hr_wg_gpu *gpu);
 void hr_wg_forget_bind_groups(hr_wg_gpu *gpu);

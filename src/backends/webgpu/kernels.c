@@ -4,16 +4,17 @@
 #include "backends/webgpu/gpu.h"
 #include "backends/webgpu/weights.h"
 #include "base/bytes.h"
+#include "base/os.h"
 
 _Static_assert(HR_WG_PLACE_FIELDS == HR_WG_PLACE_TABLES + HR_MAX_KV_GROUPS, "a place has a table for each group");
 _Static_assert(HR_MAX_HEAD_SIZE <= 4 * HR_WG_SPAN && HR_MAX_STATE_SIZE <= 128, "a workgroup covers a head");
 
-typedef enum variants { ONE, BY_WEIGHT, BY_CACHE } variants;
+typedef enum typing { UNTYPED, BY_WEIGHT, BY_CACHE } typing;
 
 typedef struct recipe {
-    const char *files[4];
+    const char *files[5];
     size_t threads, reads, writes;
-    variants variants;
+    typing typing;
     bool reduces; /* so subgroups help it */
     size_t tokens;
 } recipe;
@@ -30,7 +31,7 @@ static const recipe recipes[HR_WG_KERNELS] = {
     [HR_WG_PAD] = {{"pad"}, 256, 1, 1},
     [HR_WG_READ] = {{"read"}, 256, 1, 1},
     [HR_WG_SELECT] = {{"step", "select"}, 64, 1, 1},
-    [HR_WG_HEADS] = {{"step", "cache", "rms", "heads"}, HR_MAX_HEAD_SIZE / 4, 4, 2, BY_CACHE, true},
+    [HR_WG_HEADS] = {{"step", "cache", "attention", "rms", "heads"}, HR_MAX_HEAD_SIZE / 4, 4, 2, BY_CACHE, true},
     [HR_WG_ATTEND] = {{"step", "cache", "attention", "attend"}, HR_WG_SPAN, 3, 1, BY_CACHE, true},
     [HR_WG_FOLD] = {{"step", "cache", "attention", "fold"}, 64, 3, 1},
     [HR_WG_ROUTE] = {{"routes", "route"}, 128, 2, 1},
@@ -56,16 +57,20 @@ static const struct {
 #undef PLANS
 };
 
-enum { MAX_VARIANTS = 64 };
+/* A pipeline has no handle while it is only expected. */
+typedef struct variant {
+    hr_wg_kernel kernel;
+    size_t type;
+    bool is_narrow;
+    hr_wg_pipeline pipeline;
+    hr_bytes source;
+} variant;
 
 /* The variants of a kernel share its layout, and so their bind groups. */
 struct hr_wg_pipelines {
     wgBindGroupLayout layouts[HR_WG_KERNELS];
-    struct {
-        size_t variant;
-        bool is_narrow;
-        hr_wg_pipeline pipeline;
-    } made[HR_WG_KERNELS][MAX_VARIANTS];
+    variant *variants;
+    size_t count, capacity, compiled;
 };
 
 size_t hr_wg_threads(hr_wg_kernel kernel)
@@ -80,20 +85,23 @@ static void append_file(hr_bytes *source, const char *name)
             hr_bytes_append(source, hr_wg_shaders[i].text, hr_wg_shaders[i].length);
 }
 
-static void write_source(hr_bytes *source, const recipe *r, size_t variant, bool has_subgroups)
+static void write_source(variant *v, bool has_subgroups)
 {
+    const recipe *r = &recipes[v->kernel];
+    const size_t threads = r->threads / (!v->is_narrow ? 1 : r->typing == BY_WEIGHT ? 4 : 8);
+    hr_bytes *source = &v->source;
     for (size_t i = 0; i < HR_COUNT(constants); i++)
         hr_bytes_printf(source, "const %s = %uu;\n", constants[i].name, constants[i].value);
-    hr_bytes_printf(source, "const THREADS = %zuu;\nconst TOKENS = %zuu;\n", r->threads, r->tokens);
+    hr_bytes_printf(source, "const THREADS = %zuu;\nconst TOKENS = %zuu;\n", threads, r->tokens);
     /* As bits, since the locale may spell a fraction with a comma. */
     hr_bytes_printf(source, "fn swiglu_constants() -> vec2f { return bitcast<vec2f>(vec2u(%uu, %uu)); }\n",
                     hr_float_bits(HR_SWIGLU_ALPHA), hr_float_bits(HR_SWIGLU_LIMIT));
     append_file(source, "common");
     append_file(source, r->reduces && has_subgroups ? "group_subgroups" : "group_plain");
-    if (r->variants == BY_CACHE)
-        append_file(source, variant == HR_KV_F32 ? "cache_f32" : "cache_f16");
-    if (r->variants == BY_WEIGHT) {
-        const hr_type_info *type = hr_type_find((hr_type)variant);
+    if (r->typing == BY_CACHE)
+        append_file(source, v->type == HR_KV_F32 ? "cache_f32" : "cache_f16");
+    if (r->typing == BY_WEIGHT) {
+        const hr_type_info *type = hr_type_find((hr_type)v->type);
         const hr_wg_block block = hr_wg_block_of(type);
         append_file(source, "decoders");
         append_file(source, "codebooks");
@@ -121,63 +129,80 @@ static wgBindGroupLayout make_layout(hr_wg_gpu *gpu, const recipe *r)
 }
 
 /* The kernels keep within their buffers, and the library's checks of each index and loop would slow them. */
-static wgComputePipeline compile(hr_wg_gpu *gpu, const recipe *r, size_t variant, wgBindGroupLayout bindings)
+static void compile(void *job, size_t index, size_t thread)
 {
-    hr_bytes source = {0};
-    write_source(&source, r, variant, gpu->has_subgroups);
-    if (hr_bytes_status(&source, &gpu->failure) != HR_OK) {
-        hr_bytes_free(&source);
-        return NULL;
-    }
-    wgShaderSourceWGSL text = {{.sType = wgSType_ShaderSourceWGSL}, {source.data, source.length}};
+    (void)thread;
+    const hr_wg_gpu *gpu = job;
+    variant *v = &gpu->pipelines->variants[gpu->pipelines->compiled + index];
+    wgShaderSourceWGSL text = {{.sType = wgSType_ShaderSourceWGSL}, {v->source.data, v->source.length}};
     wgShaderModule module = gpu->wg.DeviceCreateShaderModuleTrusted(gpu->device, &(wgShaderModuleDescriptor){&text},
                                                                     wgShaderRuntimeChecks_None);
-    hr_bytes_free(&source);
+    hr_bytes_free(&v->source);
     wgPipelineLayout layout = gpu->wg.DeviceCreatePipelineLayout(
-        gpu->device, &(wgPipelineLayoutDescriptor){.bindGroupLayoutCount = 1, .bindGroupLayouts = &bindings});
+        gpu->device, &(wgPipelineLayoutDescriptor){.bindGroupLayoutCount = 1, .bindGroupLayouts = &v->pipeline.layout});
     const wgComputePipelineDescriptor descriptor = {.layout = layout, .compute = {NULL, module, {"main", 4}}};
-    wgComputePipeline pipeline = gpu->wg.DeviceCreateComputePipeline(gpu->device, &descriptor);
+    v->pipeline.handle = gpu->wg.DeviceCreateComputePipeline(gpu->device, &descriptor);
     gpu->wg.PipelineLayoutRelease(layout);
     gpu->wg.ShaderModuleRelease(module);
-    return pipeline;
 }
 
-const hr_wg_pipeline *hr_wg_find_pipeline(hr_wg_gpu *gpu, const hr_wg_launch *launch)
+/* A driver takes a tenth of a second or more for each. The library reports errors one at a time, from any thread. */
+void hr_wg_compile_expected(hr_wg_gpu *gpu)
 {
-    const hr_wg_kernel kernel = launch->kernel;
+    struct hr_wg_pipelines *all = gpu->pipelines;
+    if (hr_wg_failed(gpu) || !all)
+        return;
+    const size_t count = all->count - all->compiled;
+    const size_t threads = hr_min(gpu->threads > 0 ? gpu->threads : hr_cpu_count(), count);
+    hr_pool *pool = NULL;
+    if (threads > 1 && hr_pool_create(threads, &pool, NULL) == HR_OK) {
+        hr_pool_run(pool, compile, gpu, count);
+        hr_pool_destroy(pool);
+    } else {
+        for (size_t i = 0; i < count; i++)
+            compile(gpu, i, 0);
+    }
+    all->compiled = all->count;
+}
+
+const hr_wg_pipeline *hr_wg_expect(hr_wg_gpu *gpu, hr_wg_kernel kernel, size_t type, bool is_narrow)
+{
+    if (hr_wg_failed(gpu))
+        return NULL;
     if (!gpu->pipelines)
         gpu->pipelines = calloc(1, sizeof *gpu->pipelines);
     struct hr_wg_pipelines *all = gpu->pipelines;
-    if (!all && !hr_wg_failed(gpu))
-        (void)hr_fail_memory(&gpu->failure);
-    if (!all || hr_wg_failed(gpu))
-        return NULL;
-    size_t i = 0;
-    while (all->made[kernel][i].pipeline.handle &&
-           (all->made[kernel][i].variant != launch->variant || all->made[kernel][i].is_narrow != launch->is_narrow))
-        i++;
-    hr_wg_pipeline *pipeline = &all->made[kernel][i].pipeline;
-    if (!pipeline->handle) {
-        recipe r = recipes[kernel];
-        r.threads /= !launch->is_narrow ? 1 : r.variants == BY_WEIGHT ? 4 : 8;
-        if (!all->layouts[kernel])
-            all->layouts[kernel] = make_layout(gpu, &r);
-        all->made[kernel][i].variant = launch->variant;
-        all->made[kernel][i].is_narrow = launch->is_narrow;
-        *pipeline = (hr_wg_pipeline){compile(gpu, &r, launch->variant, all->layouts[kernel]), all->layouts[kernel],
-                                     r.reads, r.writes};
+    for (size_t i = 0; all && i < all->count; i++) {
+        const variant *v = &all->variants[i];
+        if (v->kernel == kernel && v->type == type && v->is_narrow == is_narrow)
+            return &v->pipeline;
     }
-    return hr_wg_failed(gpu) ? NULL : pipeline;
+    if (!all || !HR_GROW(all->variants, all->capacity, all->count + 1)) {
+        (void)hr_fail_memory(&gpu->failure);
+        return NULL;
+    }
+    const recipe *r = &recipes[kernel];
+    if (!all->layouts[kernel])
+        all->layouts[kernel] = make_layout(gpu, r);
+    variant *v = &all->variants[all->count++];
+    *v = (variant){kernel, type, is_narrow, {NULL, all->layouts[kernel], r->reads, r->writes}};
+    write_source(v, gpu->has_subgroups);
+    return hr_bytes_status(&v->source, &gpu->failure) == HR_OK ? &v->pipeline : NULL;
 }
 
 void hr_wg_free_pipelines(hr_wg_gpu *gpu)
 {
     struct hr_wg_pipelines *all = gpu->pipelines;
-    for (size_t kernel = 0; all && kernel < HR_WG_KERNELS; kernel++) {
-        for (size_t i = 0; all->made[kernel][i].pipeline.handle; i++)
-            gpu->wg.ComputePipelineRelease(all->made[kernel][i].pipeline.handle);
+    if (!all)
+        return;
+    for (size_t i = 0; i < all->count; i++) {
+        if (i < all->compiled)
+            gpu->wg.ComputePipelineRelease(all->variants[i].pipeline.handle);
+        hr_bytes_free(&all->variants[i].source);
+    }
+    for (size_t kernel = 0; kernel < HR_WG_KERNELS; kernel++)
         if (all->layouts[kernel])
             gpu->wg.BindGroupLayoutRelease(all->layouts[kernel]);
-    }
+    free(all->variants);
     free(all);
 }

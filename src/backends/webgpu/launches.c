@@ -108,6 +108,15 @@ void hr_wg_multiply(hr_wg_gpu *gpu, const hr_wg_product *p)
     }
 }
 
+void hr_wg_expect_products(hr_wg_gpu *gpu, hr_type type)
+{
+    if (gpu->has_one_product)
+        return;
+    for (hr_wg_kernel kernel = HR_WG_PRODUCT_ONE; kernel <= HR_WG_PRODUCT_PANEL; kernel++)
+        hr_wg_expect(gpu, kernel, type, false);
+    hr_wg_expect(gpu, HR_WG_PRODUCT_FEW, type, true);
+}
+
 size_t hr_wg_candidate_bytes(const hr_wg_weight *weight)
 {
     return used_tiles(weight) * 2 * sizeof(uint32_t);

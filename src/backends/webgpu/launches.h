@@ -54,6 +54,8 @@ typedef struct hr_wg_product {
 } hr_wg_product;
 
 void hr_wg_multiply(hr_wg_gpu *gpu, const hr_wg_product *product);
+/* Has the product kernels of a type compiled together, when the first is needed. */
+void hr_wg_expect_products(hr_wg_gpu *gpu, hr_type type);
 /* The tokens that one workgroup should take, where a matrix has this many. */
 size_t hr_wg_job_size(const hr_wg_gpu *gpu, const hr_wg_weight *weight, size_t tokens);
 

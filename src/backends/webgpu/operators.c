@@ -235,6 +235,7 @@ static hr_status multiply_rows(hr_wg_gpu *gpu, const hr_product *p, hr_wg_buffer
 hr_status hr_wg_product_operator(hr_device *device, const hr_product *product, hr_error *error)
 {
     hr_wg_buffer bias_copy = {0};
+    hr_wg_expect_products(device->state, ((const hr_wg_weight *)product->weight->packed)->type);
     const hr_status status = multiply_rows(device->state, product, &bias_copy, error);
     hr_wg_release(device->state, &bias_copy);
     return status;

@@ -130,15 +130,20 @@ static hr_status make_step_buffers(hr_wg_program *p, hr_error *error)
     return HR_OK;
 }
 
-/* Compiles what decoding needs, so that a kernel which the adapter refuses shows while another device can be chosen. */
+/* Compiles all that any step needs. So no token waits for that, and a kernel which the adapter refuses shows while
+ * another device can be chosen. */
 static hr_status rehearse(hr_wg_program *p, hr_error *error)
 {
-    const hr_wg_description step = {.tokens = 1, .runs = 1, .outputs = 1, .longest_run = 1, .keeps_rows = true};
     p->gpu->rehearses = true;
-    hr_wg_record_body(p, &step, false);
-    if (p->plan->ops[p->plan->op_count - 1].kind == HR_OP_HEAD)
-        hr_wg_record_head(p, 0, 1, false);
+    for (size_t twos = 1; twos / 2 < p->options.batch; twos *= 2) {
+        const size_t tokens = hr_min(twos, p->options.batch);
+        const hr_wg_description step = {.tokens = tokens, .runs = 1, .outputs = tokens, .longest_run = 1};
+        hr_wg_record_body(p, &step, false);
+        if (p->plan->ops[p->plan->op_count - 1].kind == HR_OP_HEAD)
+            hr_wg_record_head(p, 0, hr_min(tokens, p->head_tokens), false);
+    }
     p->gpu->rehearses = false;
+    hr_wg_compile_expected(p->gpu);
     return hr_wg_wait(p->gpu, error);
 }
 

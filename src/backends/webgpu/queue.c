@@ -25,7 +25,7 @@ static void ask_driver(void (*call)(void *), request r)
     if (hr_wg_failed(r.gpu) || hr_wg_survive(call, &r))
         return;
     r.gpu->is_lost = true;
-    hr_error_set(&r.gpu->failure, HR_ERROR_DEVICE, "the WebGPU device was lost; open it again, or use the cpu device");
+    hr_error_set(&r.gpu->failure, HR_ERROR_DEVICE, "the WebGPU device was lost; start again, or use the cpu device");
 }
 
 static void end_pass(hr_wg_gpu *gpu)
@@ -102,9 +102,13 @@ void hr_wg_run(hr_wg_gpu *gpu, const hr_wg_launch *launch)
 {
     if (launch->groups > UINT32_MAX && !hr_wg_failed(gpu))
         hr_error_set(&gpu->failure, HR_ERROR_DEVICE, "%zu workgroups are more than a kernel counts", launch->groups);
-    const hr_wg_pipeline *pipeline = hr_wg_find_pipeline(gpu, launch);
-    wgBindGroup bind_group = pipeline ? hr_wg_find_bind_group(gpu, pipeline, launch->buffers) : NULL;
-    if (!bind_group || gpu->rehearses)
+    const hr_wg_pipeline *pipeline = hr_wg_expect(gpu, launch->kernel, launch->type, launch->is_narrow);
+    if (!pipeline || gpu->rehearses)
+        return;
+    if (!pipeline->handle)
+        hr_wg_compile_expected(gpu);
+    wgBindGroup bind_group = hr_wg_failed(gpu) ? NULL : hr_wg_find_bind_group(gpu, pipeline, launch->buffers);
+    if (!bind_group)
         return;
     const uint64_t group_work = hr_max(launch->group_work, 1);
     const size_t most = hr_max(hr_min(gpu->limits.groups, gpu->limits.work / group_work), 1);

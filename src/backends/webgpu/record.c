@@ -120,31 +120,39 @@ static void gate(const recorder *r, const hr_wg_op *own, hr_wg_product product)
     project(r, &own->projections[0], product);
 }
 
+typedef struct attention_parameters {
+    uint32_t first_group, head_size, heads, kv_heads, page_group, stride;
+    uint32_t all_heads, projected_stride, normed_parts, pairs, turns_neighbours, turns_at;
+    float epsilon;
+    uint32_t first_token, spans, window, is_bidirectional, has_sinks;
+    float scale, cap;
+} attention_parameters;
+
+static attention_parameters shape_of(const recorder *r, const hr_cache *cache, hr_slot queries)
+{
+    return (attention_parameters){.head_size = cache->head_size,
+                                  .heads = r->plan->slot_widths[queries] / cache->head_size,
+                                  .kv_heads = cache->kv_heads,
+                                  .page_group = cache->group,
+                                  .stride = r->slots[queries].stride};
+}
+
 static void qkv(const recorder *r, const hr_qkv_op *op, const hr_wg_op *own)
 {
     const hr_wg_program *p = r->program;
     const hr_cache *cache = &r->plan->caches[op->cache];
-    const size_t heads = r->plan->slot_widths[op->out] / cache->head_size;
-    const size_t all_heads = heads + (op->k.weight == HR_NONE ? 0 : 2 * cache->kv_heads);
+    attention_parameters parameters = shape_of(r, cache, op->out);
+    const size_t all_heads = parameters.heads + (op->k.weight == HR_NONE ? 0 : 2 * cache->kv_heads);
     hr_wg_rows projected = {p->scratch, 0, hr_wg_stride(all_heads * cache->head_size)};
     for (size_t i = 0; i < HR_COUNT(own->projections) && own->projections[i].weight; i++) {
         project(r, &own->projections[i], (hr_wg_product){.tokens = r->rows, .x = r->slots[op->in], .out = projected});
         projected.at += own->projections[i].weight->rows;
     }
-    struct {
-        uint32_t first_group, head_size, heads, kv_heads, page_group, all_heads, in_stride, out_stride, normed_parts,
-            pairs, turns_neighbours, turns_at;
-        float epsilon;
-    } parameters = {.head_size = cache->head_size,
-                    .heads = heads,
-                    .kv_heads = cache->kv_heads,
-                    .page_group = cache->group,
-                    .all_heads = all_heads,
-                    .in_stride = projected.stride,
-                    .out_stride = r->slots[op->out].stride,
-                    .normed_parts = (op->q_norm != HR_NONE) | (op->k_norm != HR_NONE) << 1 | op->norms_values << 2,
-                    .turns_at = r->step->turns_at,
-                    .epsilon = op->epsilon};
+    parameters.all_heads = all_heads;
+    parameters.projected_stride = projected.stride;
+    parameters.normed_parts = (op->q_norm != HR_NONE) | (op->k_norm != HR_NONE) << 1 | op->norms_values << 2;
+    parameters.turns_at = r->step->turns_at;
+    parameters.epsilon = op->epsilon;
     for (int32_t i = 0; i <= op->rotation; i++) {
         parameters.turns_at += 2 * r->rows * parameters.pairs;
         parameters.pairs = r->plan->rotations[i].pairs;
@@ -167,24 +175,16 @@ static void attention(const recorder *r, const hr_attention_op *op, const hr_wg_
 {
     const hr_wg_program *p = r->program;
     const hr_cache *cache = &r->plan->caches[op->cache];
-    const size_t heads = r->plan->slot_widths[op->in] / cache->head_size, quads = hr_ceil_div(cache->head_size, 4);
+    attention_parameters parameters = shape_of(r, cache, op->in);
+    const size_t heads = parameters.heads, quads = hr_ceil_div(cache->head_size, 4);
     const size_t teams = cache->kv_heads * hr_ceil_div(heads / cache->kv_heads, 4);
     const size_t spans = hr_max(op->bidirectional ? r->step->run_spans : r->step->causal_spans[cache->group], 1);
-    struct {
-        uint32_t first_group, head_size, heads, kv_heads, page_group, first_token, spans, stride, window,
-            is_bidirectional, has_sinks;
-        float scale, cap;
-    } parameters = {.head_size = cache->head_size,
-                    .heads = heads,
-                    .kv_heads = cache->kv_heads,
-                    .page_group = cache->group,
-                    .spans = spans,
-                    .stride = r->slots[op->in].stride,
-                    .window = hr_min(r->plan->windows[cache->group], UINT32_MAX),
-                    .is_bidirectional = op->bidirectional,
-                    .has_sinks = op->has_sinks,
-                    .scale = op->scale,
-                    .cap = op->soft_cap};
+    parameters.spans = spans;
+    parameters.window = hr_min(r->plan->windows[cache->group], UINT32_MAX);
+    parameters.is_bidirectional = op->bidirectional;
+    parameters.has_sinks = op->has_sinks;
+    parameters.scale = op->scale;
+    parameters.cap = op->soft_cap;
     const size_t most = p->scratch.bytes / hr_wg_partial_bytes(r->plan, op, spans);
     for (size_t first = 0; first < r->rows; first += most) {
         const size_t tokens = hr_min(most, r->rows - first);

@@ -8,15 +8,42 @@
 var<workgroup> by_head: array<mat4x4f, THREADS>; // the queries, and later each thread's sums
 var<workgroup> shares: array<vec4f, SPAN>;
 
+// A thread asks for this many quads before it waits for the first. Past the end, the last stands in and counts as zero.
+const BATCH = 8u;
+
 fn scores_of(at: u32) -> vec4f {
     var sums = vec4f();
-    for (var i = 0u; i < head_quads(); i++) {
-        let key = loaded(cache[at + i * PAGE_TOKENS]);
-        let q = by_head[i];
-        sums = fma(q[3], key.wwww, fma(q[2], key.zzzz, fma(q[1], key.yyyy, fma(q[0], key.xxxx, sums))));
+    for (var first = 0u; first < head_quads(); first += BATCH) {
+        var batch: array<Quad, BATCH>;
+        for (var k = 0u; k < BATCH; k++) {
+            batch[k] = cache[at + min(first + k, head_quads() - 1) * PAGE_TOKENS];
+        }
+        for (var k = 0u; k < BATCH; k++) {
+            let key = loaded(select(Quad(), batch[k], first + k < head_quads()));
+            let q = by_head[first + k];
+            sums = fma(q[3], key.wwww, fma(q[2], key.zzzz, fma(q[1], key.yyyy, fma(q[0], key.xxxx, sums))));
+        }
     }
     sums *= p.scale;
     return vec4(capped(sums.x, p.cap), capped(sums.y, p.cap), capped(sums.z, p.cap), capped(sums.w, p.cap));
+}
+
+// One quad of the values, summed for each head over every `stride`th position from `start` to `end`.
+fn weighted(token: u32, kv_head: u32, quad: u32, start: u32, end: u32, stride: u32) -> mat4x4f {
+    var sums = mat4x4f();
+    for (var first = start; first < end; first += BATCH * stride) {
+        var batch: array<Quad, BATCH>;
+        for (var k = 0u; k < BATCH; k++) {
+            batch[k] = cache[value_at(token, min(first + k * stride, end - 1), kv_head) + quad];
+        }
+        for (var k = 0u; k < BATCH; k++) {
+            let v = loaded(select(Quad(), batch[k], first + k * stride < end));
+            let w = shares[(first + k * stride) % SPAN];
+            sums = mat4x4f(fma(v, w.xxxx, sums[0]), fma(v, w.yyyy, sums[1]), fma(v, w.zzzz, sums[2]),
+                           fma(v, w.wwww, sums[3]));
+        }
+    }
+    return sums;
 }
 
 fn run(group: u32, thread: u32) {
@@ -35,15 +62,16 @@ fn run(group: u32, thread: u32) {
     let head_count = min(4, sharing - 4 * team);
     let quads = head_quads();
 
+    var four = mat4x4f();
     if thread < quads {
         let rows = token * p.stride + (first_head + min(vec4u(0, 1, 2, 3), vec4(head_count - 1))) * p.head_size;
-        var four = mat4x4f();
-        for (var i = 0u; i < 4 && 4 * thread + i < p.head_size; i++) {
-            let at = rows + 4 * thread + i;
-            four[i] = vec4(queries[at.x], queries[at.y], queries[at.z], queries[at.w]);
+        for (var i = 0u; i < 4; i++) {
+            let at = rows + min(4 * thread + i, p.head_size - 1);
+            let found = vec4(queries[at.x], queries[at.y], queries[at.z], queries[at.w]);
+            four[i] = select(vec4f(), found, 4 * thread + i < p.head_size);
         }
-        by_head[thread] = four;
     }
+    by_head[thread] = four;
     workgroupBarrier();
 
     let is_seen = start + thread >= seen.x && start + thread < seen.y;
@@ -63,16 +91,9 @@ fn run(group: u32, thread: u32) {
 
     let lanes = min(THREADS / quads, 16);
     let lane = thread / quads;
-    let quad = thread % quads;
     if lane < lanes {
-        var sums = mat4x4f();
-        for (var position = max(start, seen.x) + lane; position < min(start + SPAN, seen.y); position += lanes) {
-            let v = loaded(cache[value_at(token, position, kv_head) + quad]);
-            let w = shares[position - start];
-            sums = mat4x4f(fma(v, w.xxxx, sums[0]), fma(v, w.yyyy, sums[1]), fma(v, w.zzzz, sums[2]),
-                           fma(v, w.wwww, sums[3]));
-        }
-        by_head[thread] = sums;
+        let end = min(start + SPAN, seen.y);
+        by_head[thread] = weighted(token, kv_head, thread % quads, max(start, seen.x) + lane, end, lanes);
     }
     workgroupBarrier();
     for (var i = thread; i < head_count * quads; i += THREADS) {

@@ -1,5 +1,6 @@
-// What attention's two kernels share. Keys are cut into spans of SPAN at fixed positions. Each span that a query sees
-// gives a partial result, and those are folded from left to right, in prefill as in decode.
+// What attention's three kernels share. heads.wgsl prepares Q, K and V. Keys are cut into spans of SPAN at fixed
+// positions. In attend.wgsl, each span that a query sees gives a partial result, and fold.wgsl folds those from left to
+// right, in prefill as in decode.
 
 struct Params {
     first_group: u32,
@@ -7,9 +8,18 @@ struct Params {
     heads: u32,
     kv_heads: u32,
     page_group: u32,
+    stride: u32,
+
+    all_heads: u32, // of Q, and of K and V if there are any
+    projected_stride: u32,
+    normed_parts: u32, // a bit for each of Q, K and V
+    pairs: u32,
+    turns_neighbours: u32,
+    turns_at: u32, // [token][pair][cosine, sine]
+    epsilon: f32,
+
     first_token: u32,
     spans: u32, // the most that a token sees
-    stride: u32,
     window: u32,
     is_bidirectional: u32,
     has_sinks: u32,

@@ -29,6 +29,15 @@ fn is_not_finite(x: vec4f) -> vec4<bool> {
     return (bitcast<vec4u>(x) & vec4(INFINITE)) == vec4(INFINITE);
 }
 
+// Of a plain sum of squares. One that is not finite counts as overflowed.
+fn overflowed(sum: f32) -> bool {
+    return bitcast<u32>(sum) >= bitcast<u32>(0x1p120f);
+}
+
+fn vanished(sum: f32) -> bool {
+    return bitcast<u32>(sum) < bitcast<u32>(0x1p-60f);
+}
+
 struct Rms {
     scale: f32,
     shrinks: bool,
@@ -38,8 +47,7 @@ struct Rms {
 
 fn rms_of(squares: vec4f, count: u32, epsilon: f32) -> Rms {
     let slack = epsilon * f32(count);
-    let plain = bitcast<u32>(squares.x);
-    var rms = Rms(0.0, plain >= bitcast<u32>(0x1p120f), plain < bitcast<u32>(0x1p-60f), false);
+    var rms = Rms(0.0, overflowed(squares.x), vanished(squares.x), false);
     rms.lowers = rms.raises && slack >= 0x1p-60f;
     var sum = squares.x + slack;
     if rms.shrinks {
