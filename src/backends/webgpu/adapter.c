@@ -172,6 +172,7 @@ hr_status hr_wg_open(hr_wg_gpu *gpu, hr_device *owner, hr_error *error)
     HR_TRY(choose_adapter(gpu, owner->index, error));
     gpu->owner = owner;
     gpu->is_discrete = type_of(gpu, gpu->adapter) == wgAdapterType_DiscreteGPU;
+    gpu->is_software = type_of(gpu, gpu->adapter) == wgAdapterType_CPU;
     gpu->has_subgroups = !settings[NO_SUBGROUPS] && gpu->wg.AdapterHasFeature(gpu->adapter, wgNativeFeature_Subgroup);
     gpu->has_one_product = settings[ONE_PRODUCT];
     HR_TRY(request_device(gpu, settings[DEFAULT_LIMITS], error));

@@ -46,7 +46,7 @@ typedef struct hr_wg_gpu {
     wgDevice device;
     wgQueue queue;
     hr_wg_limits limits;
-    bool has_subgroups, is_discrete;
+    bool has_subgroups, is_discrete, is_software;
     bool has_one_product; /* one pipeline serves every count of tokens */
     hr_error failure;
     bool is_lost;

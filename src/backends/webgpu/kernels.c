@@ -20,20 +20,21 @@ typedef struct recipe {
 } recipe;
 
 static const recipe recipes[HR_WG_KERNELS] = {
-    [HR_WG_PRODUCT_ONE] = {{"product", "product_stream"}, 8 * HR_WG_SEGMENTS, 6, 2, BY_WEIGHT, .tokens = 1},
+    [HR_WG_PRODUCT_ONE] = {{"halves", "product", "product_stream"}, 8 * HR_WG_SEGMENTS, 6, 2, BY_WEIGHT, .tokens = 1},
     [HR_WG_PRODUCT_FEW] =
-        {{"product", "product_stream"}, 8 * HR_WG_SEGMENTS, 6, 2, BY_WEIGHT, .tokens = HR_WG_FEW_TOKENS},
+        {{"halves", "product", "product_stream"}, 8 * HR_WG_SEGMENTS, 6, 2, BY_WEIGHT, .tokens = HR_WG_FEW_TOKENS},
     [HR_WG_PRODUCT_PANEL] = {{"product", "product_panel"}, 2 * HR_WG_PANEL, 6, 2, BY_WEIGHT},
     [HR_WG_EMBED] = {{"step", "embed"}, 64, 3, 1, BY_WEIGHT},
     [HR_WG_CHOOSE] = {{"choose"}, 256, 1, 2, .reduces = true},
     [HR_WG_NORM] = {{"rms", "norm"}, 256, 2, 4, .reduces = true},
+    [HR_WG_WEIGH] = {{"halves", "weigh"}, 64, 2, 2},
     [HR_WG_SOFTMAX] = {{"softmax"}, 256, 0, 3, .reduces = true},
     [HR_WG_PAD] = {{"pad"}, 256, 1, 1},
     [HR_WG_READ] = {{"read"}, 256, 1, 1},
     [HR_WG_SELECT] = {{"step", "select"}, 64, 1, 1},
-    [HR_WG_HEADS] = {{"step", "cache", "attention", "rms", "heads"}, HR_MAX_HEAD_SIZE / 4, 4, 2, BY_CACHE, true},
-    [HR_WG_ATTEND] = {{"step", "cache", "attention", "attend"}, HR_WG_SPAN, 3, 1, BY_CACHE, true},
-    [HR_WG_FOLD] = {{"step", "cache", "attention", "fold"}, 64, 3, 1},
+    [HR_WG_HEADS] = {{"step", "cache", "attention", "rms", "heads"}, HR_MAX_HEAD_SIZE / 4, 5, 2, BY_CACHE, true},
+    [HR_WG_ATTEND] = {{"step", "cache", "attention", "folding", "attend"}, HR_WG_SPAN, 4, 2, BY_CACHE, true},
+    [HR_WG_FOLD] = {{"step", "cache", "attention", "folding", "fold"}, 64, 3, 1},
     [HR_WG_ROUTE] = {{"routes", "route"}, 128, 2, 1},
     [HR_WG_SORT] = {{"routes", "sort"}, 256, 0, 1},
     [HR_WG_MIX] = {{"routes", "mix"}, 64, 2, 1},
@@ -85,7 +86,7 @@ static void append_file(hr_bytes *source, const char *name)
             hr_bytes_append(source, hr_wg_shaders[i].text, hr_wg_shaders[i].length);
 }
 
-static void write_source(variant *v, bool has_subgroups)
+static void write_source(const hr_wg_gpu *gpu, variant *v)
 {
     const recipe *r = &recipes[v->kernel];
     const size_t threads = r->threads / (!v->is_narrow ? 1 : r->typing == BY_WEIGHT ? 4 : 8);
@@ -97,7 +98,7 @@ static void write_source(variant *v, bool has_subgroups)
     hr_bytes_printf(source, "fn swiglu_constants() -> vec2f { return bitcast<vec2f>(vec2u(%uu, %uu)); }\n",
                     hr_float_bits(HR_SWIGLU_ALPHA), hr_float_bits(HR_SWIGLU_LIMIT));
     append_file(source, "common");
-    append_file(source, r->reduces && has_subgroups ? "group_subgroups" : "group_plain");
+    append_file(source, r->reduces && gpu->has_subgroups ? "group_subgroups" : "group_plain");
     if (r->typing == BY_CACHE)
         append_file(source, v->type == HR_KV_F32 ? "cache_f32" : "cache_f16");
     if (r->typing == BY_WEIGHT) {
@@ -186,7 +187,7 @@ const hr_wg_pipeline *hr_wg_expect(hr_wg_gpu *gpu, hr_wg_kernel kernel, size_t t
         all->layouts[kernel] = make_layout(gpu, r);
     variant *v = &all->variants[all->count++];
     *v = (variant){kernel, type, is_narrow, {NULL, all->layouts[kernel], r->reads, r->writes}};
-    write_source(v, gpu->has_subgroups);
+    write_source(gpu, v);
     return hr_bytes_status(&v->source, &gpu->failure) == HR_OK ? &v->pipeline : NULL;
 }
 

@@ -11,6 +11,7 @@ typedef enum hr_wg_kernel {
     HR_WG_EMBED,
     HR_WG_CHOOSE,
     HR_WG_NORM,
+    HR_WG_WEIGH,
     HR_WG_SOFTMAX,
     HR_WG_PAD,
     HR_WG_READ,
@@ -31,13 +32,16 @@ typedef enum hr_wg_kernel {
 #define HR_WG_CONSTANTS(X) \
     X(TILE_ROWS, 16) \
     X(PANEL, 64)            /* rows, and tokens, of product_panel.wgsl */ \
+    X(SLICE, 64)            /* the columns that a product takes at a time */ \
     X(SEGMENTS, 32) \
+    X(SQUARES_SHIFT, 36)    /* halves.wgsl squares its values times 2 to the minus this */ \
     X(CODEBOOK_WORDS, 256)  /* of 16 bytes, before a buffer's tiles */ \
     X(SPAN, 128) \
     X(SOFTMAX_PIECE, 4096) \
     X(READ_WORDS, 8)        /* that a thread of read.wgsl loads */ \
     /* A product's options. */ \
     X(WRITES, 1) X(CHOOSES, 2) X(PAIRED, 4) X(BIASED, 8) X(ADDED, 16) X(MULTIPLIED, 32) X(ACCUMULATES, 64) \
+    X(STARTS_NORM, 128) X(ENDS_NORM, 256) \
     /* The words of a token's place in a step. Its index is that in its run, and there is a table for each group. */ \
     X(PLACE_TOKEN, 0) X(PLACE_POSITION, 1) X(PLACE_TYPE, 2) X(PLACE_RUN_END, 3) X(PLACE_INDEX, 4) \
     X(PLACE_STATE_FROM, 5) X(PLACE_STATE_TO, 6) X(PLACE_TABLES, 7) X(PLACE_FIELDS, 11)

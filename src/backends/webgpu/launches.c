@@ -1,15 +1,17 @@
 /* The launches that the operators and the plans share. Each struct of parameters is the `Params` of its shader. */
 #include "backends/webgpu/launches.h"
 
+#include <math.h>
+
 /* From this many tokens a panel is quicker. It has few workgroups, so one matrix needs more tokens than many experts
  * do. Both are estimates. */
 enum { PANEL_FROM = 33, EXPERT_PANEL_FROM = 12 };
 
 typedef struct product_parameters {
-    uint32_t first_group, groups, segment_groups, tile_words, first_tile, end_tile, expert_tiles, rows, tokens, jobs,
+    uint32_t first_group, slices, segment_slices, tile_words, first_tile, end_tile, expert_tiles, rows, tokens, jobs,
         jobs_at, order_at, uses_of_x, x_at, x_stride, out_at, out_stride, bias_at, bias_type, addend_stride, factor_at,
-        factor_stride, factor_step, activation, options, skip, candidate_stride;
-    float alpha, cap, one;
+        factor_stride, factor_step, activation, options, skip, notes_stride;
+    float slack, root, alpha, cap, one;
 } product_parameters;
 
 static uint32_t offset_or_none(hr_wg_rows rows)
@@ -32,13 +34,18 @@ size_t hr_wg_job_size(const hr_wg_gpu *gpu, const hr_wg_weight *weight, size_t t
     return tokens > 1 ? HR_WG_FEW_TOKENS : 1;
 }
 
+static float slack_of(const hr_wg_half_norm *norm, size_t width)
+{
+    return norm ? ldexpf(norm->epsilon * (float)width, -2 * HR_WG_SQUARES_SHIFT) : 0;
+}
+
 static product_parameters parameters_of(const hr_wg_product *p)
 {
     const hr_wg_weight *weight = p->weight;
-    const size_t groups = hr_ceil_div(weight->columns, HR_WG_GROUP);
+    const size_t slices = hr_ceil_div(weight->columns, HR_WG_SLICE);
     return (product_parameters){
-        .groups = groups,
-        .segment_groups = hr_ceil_div(groups, HR_WG_SEGMENTS),
+        .slices = slices,
+        .segment_slices = hr_ceil_div(slices, HR_WG_SEGMENTS),
         .tile_words = weight->tile_words,
         .expert_tiles = weight->experts > 0 ? weight->tiles : 0,
         .rows = weight->rows,
@@ -60,13 +67,22 @@ static product_parameters parameters_of(const hr_wg_product *p)
         .options = (p->out.buffer.handle ? HR_WG_WRITES : 0) | (p->nominates ? HR_WG_CHOOSES : 0) |
                    (weight->paired ? HR_WG_PAIRED : 0) | (p->bias.buffer.handle ? HR_WG_BIASED : 0) |
                    (p->addend.buffer.handle ? HR_WG_ADDED : 0) | (p->factor.buffer.handle ? HR_WG_MULTIPLIED : 0) |
-                   (p->accumulates ? HR_WG_ACCUMULATES : 0),
+                   (p->accumulates ? HR_WG_ACCUMULATES : 0) | (p->norm ? HR_WG_STARTS_NORM : 0) |
+                   (p->x.is_half_normed ? HR_WG_ENDS_NORM : 0),
         .skip = (uint32_t)p->skip,
-        .candidate_stride = used_tiles(weight),
+        .notes_stride = p->norm ? p->norm->out.stride : 2 * used_tiles(weight),
+        .slack = slack_of(p->norm, weight->rows),
+        .root = ldexpf(sqrtf((float)weight->columns), -HR_WG_SQUARES_SHIFT),
         .alpha = p->alpha,
         .cap = p->cap,
         .one = 1,
     };
+}
+
+/* Idle threads cost a GPU little, so there the small matrices of the trial meet the kernels that a real model will. */
+static size_t narrow_columns(const hr_wg_gpu *gpu)
+{
+    return gpu->is_software ? HR_WG_NARROW : HR_WG_SLICE;
 }
 
 void hr_wg_multiply(hr_wg_gpu *gpu, const hr_wg_product *p)
@@ -80,7 +96,9 @@ void hr_wg_multiply(hr_wg_gpu *gpu, const hr_wg_product *p)
     product_parameters parameters = parameters_of(p);
     parameters.jobs = is_routed ? p->routing.jobs : hr_ceil_div(p->tokens, size);
     /* A narrow product is too short for a kernel of one token to gain anything. */
-    const bool is_narrow = size != HR_WG_PANEL && weight->columns <= HR_WG_NARROW;
+    const bool is_narrow = size != HR_WG_PANEL && weight->columns <= narrow_columns(gpu);
+    /* Not the stand-in for an absent buffer: two products that both wrote it could not run side by side. */
+    const hr_wg_buffer notes = p->norm ? p->norm->out.buffer : p->nominates ? gpu->notes : p->out.buffer;
     hr_wg_launch launch = {
         size == 1 && !is_narrow ? HR_WG_PRODUCT_ONE
         : size == HR_WG_PANEL   ? HR_WG_PRODUCT_PANEL
@@ -90,10 +108,10 @@ void hr_wg_multiply(hr_wg_gpu *gpu, const hr_wg_product *p)
         .buffers = {[1] = p->x.buffer,
                     p->bias.buffer,
                     p->addend.buffer,
-                    p->factor.buffer,
+                    p->norm ? p->norm->weights : p->factor.buffer,
                     p->routing.routes,
                     p->out.buffer,
-                    p->nominates ? gpu->notes : (hr_wg_buffer){0}},
+                    notes},
         .group_work = rows * weight->columns * hr_max(size, HR_WG_STREAM_WORK),
         .is_narrow = is_narrow,
     };
@@ -133,6 +151,18 @@ void hr_wg_choose(hr_wg_gpu *gpu, const hr_wg_product *product, hr_wg_rows indic
                                    .buffers = {gpu->notes, indices.buffer, values.buffer}, .groups = product->tokens,
                                    .group_work = (uint64_t)parameters.count * HR_WG_STREAM_WORK,
                                    .is_narrow = parameters.count <= HR_WG_NARROW});
+}
+
+void hr_wg_weigh(hr_wg_gpu *gpu, const hr_wg_half_norm *norm, hr_wg_rows x, size_t tokens, size_t width)
+{
+    const struct {
+        uint32_t first_group, tokens, width, in_stride, out_stride;
+        float slack;
+    } parameters = {0, tokens, width, x.stride, norm->out.stride, slack_of(norm, width)};
+    hr_wg_run(gpu, &(hr_wg_launch){HR_WG_WEIGH, HR_WG_PARAMETERS(parameters),
+                                   .buffers = {x.buffer, norm->weights, norm->out.buffer, norm->out.buffer},
+                                   .groups = hr_wg_groups(HR_WG_WEIGH, tokens * hr_ceil_div(width, HR_WG_TILE_ROWS)),
+                                   .group_work = hr_wg_threads(HR_WG_WEIGH) * HR_WG_TILE_ROWS * HR_WG_STREAM_WORK});
 }
 
 void hr_wg_normalise(hr_wg_gpu *gpu, const hr_wg_norm *n)

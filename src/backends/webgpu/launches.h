@@ -8,13 +8,19 @@
 typedef struct hr_wg_rows {
     hr_wg_buffer buffer;
     size_t at, stride;
+    bool is_half_normed; /* as halves.wgsl says, so only a product can read them */
 } hr_wg_rows;
 #define HR_WG_NO_ROWS ((hr_wg_rows){.at = 0})
 
 /* The stride of rows that a product reads. */
 static inline size_t hr_wg_stride(size_t width)
 {
-    return hr_round_up(width, HR_WG_GROUP);
+    return hr_round_up(width, HR_WG_SLICE);
+}
+
+static inline size_t hr_wg_half_normed_stride(size_t width)
+{
+    return hr_wg_stride(width) + hr_wg_stride(width) / HR_WG_TILE_ROWS;
 }
 
 static inline size_t hr_wg_groups(hr_wg_kernel kernel, size_t threads)
@@ -32,6 +38,15 @@ typedef struct hr_wg_routing {
     size_t job_size;  /* 1, HR_WG_FEW_TOKENS or HR_WG_PANEL */
     size_t uses_of_x; /* neighbouring picks that read one row of x */
 } hr_wg_routing;
+
+/* The first half of out = rms(x) * weights. */
+typedef struct hr_wg_half_norm {
+    hr_wg_rows out;
+    hr_wg_buffer weights;
+    float epsilon;
+} hr_wg_half_norm;
+
+void hr_wg_weigh(hr_wg_gpu *gpu, const hr_wg_half_norm *norm, hr_wg_rows x, size_t tokens, size_t width);
 
 /* out = cap(activation(alpha * weight * x + bias + addend)) * factor, or out += that. A paired weight's second half
  * takes the factor's place. */
@@ -51,6 +66,8 @@ typedef struct hr_wg_product {
     /* Leaves each tile's best row, `skip` apart, in the device's notes for hr_wg_choose. */
     bool nominates;
     int32_t skip;
+    /* Of `out`, or NULL. Only for a product of few tokens that has no factor, routing or nomination. */
+    const hr_wg_half_norm *norm;
 } hr_wg_product;
 
 void hr_wg_multiply(hr_wg_gpu *gpu, const hr_wg_product *product);

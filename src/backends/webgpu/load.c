@@ -103,6 +103,12 @@ static hr_status load_qkv(const loader *l, const hr_qkv_op *op, hr_wg_op *to)
             end++;
         HR_TRY(load_joined(l, (hr_wg_sources){.count = end - first}, &all[first], &to->projections[made++]));
     }
+    /* V alone is too small to fill a GPU. The library puts no barrier before the first write to a buffer in a step, so
+     * with one of its own it runs beside Q and K. */
+    if (count > 1 && !can_join(l->program->plan, &op->k, &op->v)) {
+        const size_t bytes = HR_WG_FEW_TOKENS * l->program->plan->matrices[op->v.weight].rows * sizeof(float);
+        HR_TRY(hr_wg_program_allocate(l->program, bytes, &to->inner, l->error));
+    }
     return load_two(l, op->q_norm, op->k_norm, to);
 }
 

@@ -1,4 +1,4 @@
-/* Making and freeing a program: its slots, and the scratch that its steps need. */
+/* Making and freeing a program: the buffers and pipelines that its steps need. */
 #include "backends/webgpu/program.h"
 
 #include <stdlib.h>
@@ -76,7 +76,8 @@ static hr_status make_inner(hr_wg_program *p, size_t index, hr_error *error)
     const hr_experts_op *op = &plan->ops[index].experts;
     const size_t width = plan->matrices[op->up.first].rows, bytes = p->expert_tokens * op->used * row_bytes(width);
     for (size_t i = 0; i < index; i++) {
-        if (p->ops[i].inner.bytes == bytes && plan->matrices[plan->ops[i].experts.up.first].rows == width) {
+        if (plan->ops[i].kind == HR_OP_EXPERTS && p->ops[i].inner.bytes == bytes &&
+            plan->matrices[plan->ops[i].experts.up.first].rows == width) {
             p->ops[index].inner = p->ops[i].inner;
             return HR_OK;
         }
@@ -122,12 +123,7 @@ static hr_status make_step_buffers(hr_wg_program *p, hr_error *error)
             return hr_fail_memory(error);
         HR_TRY(hr_wg_mailbox_create(p->gpu, batch * sizeof(int32_t), &p->mailboxes[i], error));
     }
-    for (size_t i = 0; i < plan->slot_count; i++) {
-        p->slots[i].stride = hr_wg_stride(plan->slot_widths[i]);
-        HR_TRY(
-            hr_wg_program_allocate(p, hr_size_mul(batch, row_bytes(plan->slot_widths[i])), &p->slots[i].buffer, error));
-    }
-    return HR_OK;
+    return hr_wg_make_slots(p, error);
 }
 
 /* Compiles all that any step needs. So no token waits for that, and a kernel which the adapter refuses shows while

@@ -15,7 +15,7 @@ typedef struct hr_wg_projection {
 typedef struct hr_wg_op {
     hr_wg_projection projections[3]; /* up to the first with no weight; an embedding's tables may have gaps */
     hr_wg_buffer vectors[2];
-    hr_wg_buffer inner; /* between the experts' up and down */
+    hr_wg_buffer inner; /* between the experts' up and down; or V of few tokens, if it has a launch of its own */
 } hr_wg_op;
 
 /* The pages of one cache or state. They are one buffer, since a kernel binds only a few. */
@@ -75,10 +75,11 @@ hr_status hr_wg_program_reserve(hr_program *handle, size_t group, size_t count, 
 hr_status hr_wg_program_copy_page(hr_program *handle, size_t group, int32_t to, int32_t from, hr_error *error);
 hr_status hr_wg_program_step(hr_program *handle, const hr_step *step, hr_error *error);
 
-/* Loading (program.c and load.c) */
+/* Loading (program.c, slots.c and load.c) */
 
 /* A buffer that goes with the program. */
 hr_status hr_wg_program_allocate(hr_wg_program *p, size_t bytes, hr_wg_buffer *buffer, hr_error *error);
+hr_status hr_wg_make_slots(hr_wg_program *p, hr_error *error);
 /* Sends every operation's weights and vectors to the device. */
 hr_status hr_wg_load(hr_wg_program *p, hr_error *error);
 

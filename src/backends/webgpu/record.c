@@ -12,6 +12,7 @@ typedef struct recorder {
     const hr_wg_description *step;
     size_t rows;
     bool follows;
+    const hr_norm_op *started; /* by the product before it */
 } recorder;
 
 static hr_wg_rows from_row(hr_wg_rows rows, size_t first)
@@ -55,9 +56,20 @@ static void embed(const recorder *r, const hr_embed_op *op, const hr_wg_op *own)
     }
 }
 
+static hr_wg_half_norm half_of(const recorder *r, const hr_norm_op *op, const hr_wg_op *own)
+{
+    return (hr_wg_half_norm){r->slots[op->out], own->vectors[0], op->epsilon};
+}
+
 static void norm(const recorder *r, const hr_norm_op *op, const hr_wg_op *own)
 {
     const size_t width = r->plan->vectors[op->weight].count;
+    if (r->slots[op->out].is_half_normed) {
+        const hr_wg_half_norm half = half_of(r, op, own);
+        if (op != r->started)
+            hr_wg_weigh(r->gpu, &half, r->slots[op->in], r->rows, width);
+        return;
+    }
     hr_wg_normalise(r->gpu, &(hr_wg_norm){.rows = r->rows,
                                           .width = width,
                                           .pieces = r->plan->slot_widths[op->in] / width,
@@ -96,8 +108,17 @@ static void project(const recorder *r, const hr_wg_projection *projection, hr_wg
     hr_wg_multiply(r->gpu, &product);
 }
 
-static void matmul(const recorder *r, const hr_matmul_op *op, const hr_wg_op *own)
+static bool starts_norm(const recorder *r, const hr_matmul_op *op, const hr_wg_op *own, const hr_op *next)
 {
+    return next->kind == HR_OP_NORM && next->norm.in == op->out && next->norm.out != op->in &&
+           r->slots[next->norm.out].is_half_normed && !op->factor.given &&
+           hr_wg_job_size(r->gpu, own->projections->weight, r->rows) != HR_WG_PANEL;
+}
+
+static void matmul(recorder *r, const hr_matmul_op *op, const hr_wg_op *own, const hr_op *next)
+{
+    r->started = starts_norm(r, op, own, next) ? &next->norm : NULL;
+    const hr_wg_half_norm half = r->started ? half_of(r, r->started, own + 1) : (hr_wg_half_norm){0};
     project(r, own->projections,
             (hr_wg_product){.tokens = r->rows,
                             .x = r->slots[op->in],
@@ -105,7 +126,8 @@ static void matmul(const recorder *r, const hr_matmul_op *op, const hr_wg_op *ow
                             .factor = operand_rows(r, op->factor),
                             .has_one_factor = op->factor.given && r->plan->slot_widths[op->factor.slot] == 1,
                             .activation = op->activation,
-                            .accumulates = op->accumulate});
+                            .accumulates = op->accumulate,
+                            .norm = r->started ? &half : NULL});
 }
 
 /* An up that is not paired with its gate goes by way of the scratch. */
@@ -122,7 +144,7 @@ static void gate(const recorder *r, const hr_wg_op *own, hr_wg_product product)
 
 typedef struct attention_parameters {
     uint32_t first_group, head_size, heads, kv_heads, page_group, stride;
-    uint32_t all_heads, projected_stride, normed_parts, pairs, turns_neighbours, turns_at;
+    uint32_t all_heads, projected_stride, values_at, values_stride, normed_parts, pairs, turns_neighbours, turns_at;
     float epsilon;
     uint32_t first_token, spans, window, is_bidirectional, has_sinks;
     float scale, cap;
@@ -143,11 +165,19 @@ static void qkv(const recorder *r, const hr_qkv_op *op, const hr_wg_op *own)
     const hr_cache *cache = &r->plan->caches[op->cache];
     attention_parameters parameters = shape_of(r, cache, op->out);
     const size_t all_heads = parameters.heads + (op->k.weight == HR_NONE ? 0 : 2 * cache->kv_heads);
-    hr_wg_rows projected = {p->scratch, 0, hr_wg_stride(all_heads * cache->head_size)};
+    hr_wg_rows projected = {p->scratch, 0, hr_wg_stride(all_heads * cache->head_size)}, values = projected;
+    values.at = (parameters.heads + cache->kv_heads) * cache->head_size;
+    const size_t v_column = values.at;
+    if (own->inner.handle && r->rows <= HR_WG_FEW_TOKENS)
+        values = (hr_wg_rows){own->inner, 0, cache->kv_heads * cache->head_size};
     for (size_t i = 0; i < HR_COUNT(own->projections) && own->projections[i].weight; i++) {
-        project(r, &own->projections[i], (hr_wg_product){.tokens = r->rows, .x = r->slots[op->in], .out = projected});
+        project(r, &own->projections[i],
+                (hr_wg_product){
+                    .tokens = r->rows, .x = r->slots[op->in], .out = projected.at == v_column ? values : projected});
         projected.at += own->projections[i].weight->rows;
     }
+    parameters.values_at = values.at;
+    parameters.values_stride = values.stride;
     parameters.all_heads = all_heads;
     parameters.projected_stride = projected.stride;
     parameters.normed_parts = (op->q_norm != HR_NONE) | (op->k_norm != HR_NONE) << 1 | op->norms_values << 2;
@@ -160,7 +190,7 @@ static void qkv(const recorder *r, const hr_qkv_op *op, const hr_wg_op *own)
     }
     hr_wg_run(r->gpu,
               &(hr_wg_launch){HR_WG_HEADS, p->options.kv, HR_WG_PARAMETERS(parameters),
-                              .buffers = {p->described, p->scratch, own->vectors[0], own->vectors[1],
+                              .buffers = {p->described, p->scratch, values.buffer, own->vectors[0], own->vectors[1],
                                           r->slots[op->out].buffer, p->pages[op->cache].buffer},
                               .groups = r->rows * all_heads, .group_work = 2 * HR_MAX_HEAD_SIZE * HR_WG_STREAM_WORK});
 }
@@ -190,13 +220,15 @@ static void attention(const recorder *r, const hr_attention_op *op, const hr_wg_
         const size_t tokens = hr_min(most, r->rows - first);
         parameters.first_token = first;
         hr_wg_run(r->gpu, &(hr_wg_launch){HR_WG_ATTEND, p->options.kv, HR_WG_PARAMETERS(parameters),
-                                          .buffers = {p->described, r->slots[op->in].buffer, p->pages[op->cache].buffer,
-                                                      p->scratch},
+                                          .buffers = {p->described, own->vectors[0], r->slots[op->in].buffer,
+                                                      p->pages[op->cache].buffer, p->scratch, r->slots[op->out].buffer},
                                           .groups = tokens * spans * teams,
                                           .group_work = 2 * HR_WG_SPAN * 4 * hr_max(quads, 16) * HR_WG_STREAM_WORK});
+        if (spans == 1 && !r->gpu->rehearses)
+            continue;
         hr_wg_run(r->gpu,
                   &(hr_wg_launch){HR_WG_FOLD, HR_WG_PARAMETERS(parameters),
-                                  .buffers = {p->described, p->scratch, own->vectors[0], r->slots[op->out].buffer},
+                                  .buffers = {p->described, own->vectors[0], p->scratch, r->slots[op->out].buffer},
                                   .groups = tokens * hr_wg_groups(HR_WG_FOLD, heads * quads),
                                   .group_work = hr_wg_threads(HR_WG_FOLD) * 4 * spans * HR_WG_STREAM_WORK});
     }
@@ -318,7 +350,7 @@ static void record_op(recorder *r, const hr_op *op, const hr_wg_op *own)
         norm_pair(r, &op->norm_pair, own);
         break;
     case HR_OP_MATMUL:
-        matmul(r, &op->matmul, own);
+        matmul(r, &op->matmul, own, op + 1);
         break;
     case HR_OP_GATED_MATMUL:
         gate(r, own,

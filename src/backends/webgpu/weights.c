@@ -27,7 +27,7 @@ typedef struct packing {
 
 #define BEFORE(block, field) 0, offsetof(block, field)
 #define CODEBOOK(points) .codebook = (points), .codebook_bytes = sizeof(points)
-/* A type that is not here lies as it is stored. */
+/* A type that is not here lies as it is stored, but for Q6_K. */
 static const packing packings[] = {
     {HR_Q4_0, BEFORE(hr_q4_0_block, nibbles)},
     {HR_Q4_1, BEFORE(hr_q4_1_block, nibbles)},
@@ -68,7 +68,8 @@ static hr_wg_weight shape_of(const hr_wg_sources *sources)
     hr_wg_weight weight = {first->type->type, first->rows, first->columns, sources->paired, sources->experts};
     for (size_t i = 1; i < sources->count && !sources->paired; i++)
         weight.rows += sources->matrices[i]->rows;
-    weight.tile_words = hr_ceil_div(first->columns, block.groups * HR_WG_GROUP) * block.words * HR_WG_TILE_ROWS;
+    const size_t blocks = hr_ceil_div(hr_round_up(first->columns, HR_WG_SLICE), block.groups * HR_WG_GROUP);
+    weight.tile_words = blocks * block.words * HR_WG_TILE_ROWS;
     weight.tiles = hr_ceil_div(weight.rows * (sources->paired ? 2 : 1), HR_WG_PANEL) * PANEL_TILES;
     return weight;
 }
@@ -94,6 +95,23 @@ typedef struct packer {
     uint8_t *stage;
 } packer;
 
+/* As it is stored, every code would have to be put together from two words. Here three in four are whole. */
+static void regroup_q6_k(const uint8_t *stored, uint8_t *moved)
+{
+    const hr_q6_k_block *block = (const hr_q6_k_block *)(const void *)stored;
+    uint8_t codes[HR_K_BLOCK];
+    for (size_t g = 0; g < HR_K_GROUPS; g++) {
+        const uint8_t *nibbles = block->nibbles + g / 4 * 64 + g % 2 * 32, *top_bits = block->top_bits + g / 4 * 32;
+        for (size_t i = 0; i < HR_WG_GROUP; i++)
+            codes[g * HR_WG_GROUP + i] = (nibbles[i] >> (g & 2) * 2 & 15) | (top_bits[i] >> g % 4 * 2 & 3) << 4;
+    }
+    for (const uint8_t *slice = codes; slice < codes + HR_K_BLOCK; slice += HR_WG_SLICE)
+        for (size_t word = 0; word < 3; word++, moved += WORD)
+            for (size_t i = 0; i < WORD; i++)
+                moved[i] = (uint8_t)(slice[word * WORD + i] | slice[3 * WORD + i] >> 2 * word << 6);
+    memcpy(moved, block->steps, sizeof *block - offsetof(hr_q6_k_block, steps));
+}
+
 /* `to` is the block's first word. Stored blocks past the end of a row are zeros. */
 static void pack_block(const hr_type_info *type, const packing *how, const uint8_t *stored, uint8_t *to)
 {
@@ -104,6 +122,9 @@ static void pack_block(const hr_type_info *type, const packing *how, const uint8
             memcpy(moved + i * kept, stored + (how->moved_at == 0 ? how->moved_bytes : 0), kept);
             memcpy(moved + count * kept + i * how->moved_bytes, stored + how->moved_at, how->moved_bytes);
         }
+        stored = moved;
+    } else if (type->type == HR_Q6_K) {
+        regroup_q6_k(stored, moved);
         stored = moved;
     }
     for (size_t word = 0, words = hr_wg_block_of(type).words; word < words; word++)

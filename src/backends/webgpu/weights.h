@@ -1,9 +1,9 @@
 /* Weights as the kernels read them.
  *
  * A row is blocks, and a block is words of 16 bytes: 32 floats, or 256 values of a quantised type. Its bytes are the
- * stored ones, with the fields that would leave the codes unaligned moved to the end. HR_WG_TILE_ROWS rows make a tile,
- * in which their first words lie side by side, then their second words, and so on. So the threads that work on
- * neighbouring rows load neighbouring words, for one token as for many. */
+ * stored ones, with the fields that would leave the codes unaligned moved to the end, and Q6_K's bits regrouped.
+ * HR_WG_TILE_ROWS rows make a tile, in which their first words lie side by side, then their second words, and so on. So
+ * the threads that work on neighbouring rows load neighbouring words, for one token as for many. */
 #ifndef HR_BACKENDS_WEBGPU_WEIGHTS_H
 #define HR_BACKENDS_WEBGPU_WEIGHTS_H
 

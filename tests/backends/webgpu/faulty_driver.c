@@ -4,10 +4,13 @@
  *     wrong     it drops every dispatch of more than one workgroup
  *     submit    the device is lost at submission number FAULT_AT
  *     wait      the same, but only waiting shows it
+ *     compile   it fails to make pipelines, from number FAULT_AT on
+ *     late      it fails to make pipelines once it has been given a dispatch
  *     memory    it refuses allocations of more than FAULT_AT bytes
  *
  * LAVAPIPE is the real driver's file. Handles and structs pass through, so no header of Vulkan is needed. */
 #include <dlfcn.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -28,8 +31,9 @@ static struct {
     int (*wait)(void *, const void *, uint64_t);
     int (*counter)(void *, uint64_t, uint64_t *);
     int (*allocate)(void *, const char *, const void *, uint64_t *);
+    int (*compile)(void *, uint64_t, uint32_t, const void *, const void *, uint64_t *);
 } real;
-static uint64_t submissions;
+static uint64_t submissions, dispatches;
 
 static bool has_fault(const char *name, uint64_t count)
 {
@@ -56,6 +60,7 @@ static void properties_2(void *device, char *found)
 
 static void dispatch(void *commands, uint32_t x, uint32_t y, uint32_t z)
 {
+    dispatches++;
     if (x == 1 || !has_fault("wrong", 0))
         real.dispatch(commands, x, y, z);
 }
@@ -86,6 +91,15 @@ static int allocate(void *device, const char *request, const void *allocator, ui
     return has_fault("memory", bytes) ? OUT_OF_DEVICE_MEMORY : real.allocate(device, request, allocator, memory);
 }
 
+static int compile(void *device, uint64_t cache, uint32_t count, const void *requests, const void *allocator,
+                   uint64_t *made)
+{
+    static atomic_uint pipelines;
+    if (has_fault("compile", ++pipelines) || (has_fault("late", 0) && dispatches > 0))
+        return OUT_OF_DEVICE_MEMORY;
+    return real.compile(device, cache, count, requests, allocator, made);
+}
+
 static finder find_for_device;
 
 static function replaced(const char *name, function found)
@@ -103,6 +117,7 @@ static function replaced(const char *name, function found)
         {"vkWaitSemaphores", &real.wait, (function)wait_for},
         {"vkGetSemaphoreCounterValue", &real.counter, (function)counter},
         {"vkAllocateMemory", &real.allocate, (function)allocate},
+        {"vkCreateComputePipelines", &real.compile, (function)compile},
     };
     for (size_t i = 0; found && i < sizeof table / sizeof *table; i++) {
         if (strcmp(name, table[i].name) == 0) {

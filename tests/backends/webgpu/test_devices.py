@@ -125,6 +125,18 @@ def test_a_device_that_is_lost_while_loading_or_replying_is_an_error(run, gpu, f
     assert "the WebGPU device was lost" in notes.splitlines()[-1]
 
 
+def test_a_kernel_that_the_driver_refuses_is_an_error_and_auto_takes_the_cpu(run, gpu):
+    env = gpu | {"FAULT": "compile", "FAULT_AT": "5"}
+    assert "WebGPU" in run("--device", "webgpu", status=1, **env)[1]
+    reply, notes = run(**env)
+    assert reply["device"] == "cpu" and "Using the CPU, not the GPU" in notes
+
+
+def test_no_kernel_is_compiled_after_loading(run, gpu):
+    reply, _ = run("--device", "webgpu", "-p", "a b c " * 45, "--batch", 40, **gpu, FAULT="late")
+    assert len(reply["prompt_tokens"]) > 128  # so there is a second span, beside panels and a few tokens
+
+
 def test_a_model_past_the_cap_on_memory_is_refused_and_auto_takes_the_cpu(run, gpu):
     assert "memory" in run("--device", "webgpu", "--gpu-memory", "100K", status=1)[1]
     assert run("--gpu-memory", "100K", **gpu)[0]["device"] == "cpu"

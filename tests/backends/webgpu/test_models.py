@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from support import tiny_models
-from support.faithful import TOKENS, TOLERANCE, assert_same_bits, error_from_record
+from support import BUILD, tiny_models, webgpu
+from support.faithful import TOKENS, TOLERANCE, assert_same_bits, error_from_record, worst_error
 from support.library import Model, Sampling, quantize
 from support.sequences import Sequence, replies_together
 
@@ -41,6 +41,33 @@ def test_the_batch_reuse_and_decoding_change_no_bit(tiny_gguf, monkeypatch, sett
         assert_same_bits(sequence.logits(text, len(text)), wanted)
         sequence.logits([*text[:66], 5, 6], 1)
         assert_same_bits(sequence.logits(text, 1), wanted[-1:])
+
+
+@pytest.mark.slow
+def test_a_gpus_kernels_give_the_same_bits_for_one_token_a_few_and_many(tiny_gguf, monkeypatch, tmp_path):
+    """They differ in which of them starts a norm, in where V goes, and in which folds a lone span."""
+    for name, value in webgpu.posing_as_a_gpu(BUILD / "tests/libfaulty_driver.so", tmp_path).items():
+        monkeypatch.setenv(name, value)
+    path = tiny_gguf("llama", "q4_k_m", **tiny_models.WIDE)
+    with Model(path, "webgpu") as model, Model(path) as cpu:
+        wanted = model.logits(TOKENS)
+        assert worst_error(wanted, cpu.logits(TOKENS)) <= TOLERANCE
+    with Model(path, "webgpu") as model, Sequence(model) as sequence:
+        for end, count in ((1, 1), (4, 3), (11, 7), (126, 115), (128, 2), (129, 1)):
+            assert_same_bits(sequence.logits(TOKENS[:end], count), wanted[end - count : end])
+
+
+@pytest.mark.parametrize(("scale", "epsilon"), [(1e27, 1e-5), (1e-12, 1e-9), (1e-12, 1e-30)])
+def test_a_norm_holds_for_huge_and_tiny_residuals(tmp_path, scale, epsilon):
+    def scale_residual(config, tensors):
+        config["rms_norm_eps"] = epsilon
+        for name in tensors:
+            if name.endswith(("embed_tokens.weight", "o_proj.weight", "down_proj.weight")):
+                tensors[name] = tensors[name] * np.float32(scale)
+
+    path = tiny_models.write(tmp_path, "llama", scale_residual, tie_word_embeddings=False)
+    with Model(path, "webgpu") as model, Model(path, "reference") as reference:
+        assert worst_error(model.logits(TOKENS[:3]), reference.logits(TOKENS[:3])) <= TOLERANCE
 
 
 def test_replies_are_the_same_alone_and_together(tiny_model):

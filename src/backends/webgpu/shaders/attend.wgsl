@@ -1,9 +1,11 @@
 // One span for one token and up to four query heads of one KV head, which so is read once for them all. A thread first
 // scores one key. It then sums one quad of the values over every so many keys. A masked key is never read.
+// Where no token of the step sees a second span, this writes the output too.
 
-@group(0) @binding(2) var<storage, read> queries: array<f32>;
-@group(0) @binding(3) var<storage, read> cache: array<Quad>;
-@group(0) @binding(4) var<storage, read_write> partials: array<vec4f>;
+@group(0) @binding(3) var<storage, read> queries: array<f32>;
+@group(0) @binding(4) var<storage, read> cache: array<Quad>;
+@group(0) @binding(5) var<storage, read_write> partials: array<vec4f>;
+const OUT_BINDING = 6;
 
 var<workgroup> by_head: array<mat4x4f, THREADS>; // the queries, and later each thread's sums
 var<workgroup> shares: array<vec4f, SPAN>;
@@ -91,17 +93,23 @@ fn run(group: u32, thread: u32) {
 
     let lanes = min(THREADS / quads, 16);
     let lane = thread / quads;
+    let quad = thread % quads;
     if lane < lanes {
         let end = min(start + SPAN, seen.y);
-        by_head[thread] = weighted(token, kv_head, thread % quads, max(start, seen.x) + lane, end, lanes);
+        by_head[thread] = weighted(token, kv_head, quad, max(start, seen.x) + lane, end, lanes);
     }
     workgroupBarrier();
-    for (var i = thread; i < head_count * quads; i += THREADS) {
-        var sum = vec4f();
+    for (var own = lane; own < head_count && lane < lanes; own += lanes) {
+        let head = first_head + own;
+        var part = Folded(vec4f(), most[own], total[own]);
         for (var other = 0u; other < lanes; other++) {
-            sum += by_head[other * quads + i % quads][i / quads];
+            part.sum += by_head[other * quads + quad][own];
         }
-        partials[partial_at(token, first_head + i / quads, span) + i % quads] = sum;
+        if p.spans == 1 {
+            write_quad(token, head, quad, folded(before_spans(head), part));
+        } else {
+            partials[partial_at(token, head, span) + quad] = part.sum;
+        }
     }
     if thread < head_count {
         partials[partial_at(token, first_head + thread, span) + quads] = vec4(most[thread], total[thread], 0.0, 0.0);

@@ -12,6 +12,8 @@ struct Params {
 
     all_heads: u32, // of Q, and of K and V if there are any
     projected_stride: u32,
+    values_at: u32,
+    values_stride: u32,
     normed_parts: u32, // a bit for each of Q, K and V
     pairs: u32,
     turns_neighbours: u32,

@@ -26,20 +26,21 @@ fn bytes_of(word: u32) -> vec4u {
     return (vec4(word) >> vec4u(0, 8, 16, 24)) & vec4(255u);
 }
 
-// 2^bits + the low bits of each byte. A code goes to the top of a mantissa, since a GPU converts integers slowly.
-fn lifted(word: u32, bits: u32) -> vec4f {
-    let top = 23 - bits;
-    let moved = vec4(word << top, word << (top - 8), select(word << (max(top, 16u) - 16), word >> 1, bits == 8),
-                     word >> (24 - top));
-    return bitcast<vec4f>((moved & vec4(((1u << bits) - 1) << top)) | vec4((127 + bits) << 23));
+// The masked bits of each byte, times 2^-24. They are read as subnormal f16, two at a time, which is exact and which a
+// GPU converts more quickly than integers.
+fn masked(word: u32, mask: u32) -> vec4f {
+    let even = unpack2x16float(word & (mask * 0x10001));
+    let odd = unpack2x16float((word >> 8) & (mask * 0x10001));
+    return vec4(even.x, odd.x, even.y, odd.y);
 }
 
-// step * (code - zero) + base, for a code in the low bits of each of 16 bytes.
-fn affine(codes: vec4u, bits: u32, zero: f32, step: f32, base: f32) -> mat4x4f {
-    let steps = vec4(step);
-    let start = vec4(fma(step, -(f32(1u << bits) + zero), base));
-    return mat4x4f(fma(lifted(codes.x, bits), steps, start), fma(lifted(codes.y, bits), steps, start),
-                   fma(lifted(codes.z, bits), steps, start), fma(lifted(codes.w, bits), steps, start));
+// step * code + base, for a code of `count` bits from bit `first` of each of 16 bytes.
+fn affine(codes: vec4u, first: u32, count: u32, step: f32, base: f32) -> mat4x4f {
+    let mask = ((1u << count) - 1) << first;
+    let steps = vec4(step * bitcast<f32>((127 + 24 - first) << 23));
+    let bases = vec4(base);
+    return mat4x4f(fma(masked(codes.x, mask), steps, bases), fma(masked(codes.y, mask), steps, bases),
+                   fma(masked(codes.z, mask), steps, bases), fma(masked(codes.w, mask), steps, bases));
 }
 
 // In each byte, `count` bits from bit `first`, moved to bit `to`.
@@ -80,17 +81,18 @@ fn decode_BF16(block: u32, g: u32) -> Group {
 
 // Types with 32 values to a stored block. The codes of eight come first, and then their other fields.
 
-fn nibbles(codes: vec4u, zero: f32, step: f32, base: f32) -> Group {
-    return Group(affine(codes, 4, zero, step, base), affine(codes >> vec4(4u), 4, zero, step, base));
+fn nibbles(codes: vec4u, step: f32, base: f32) -> Group {
+    return Group(affine(codes, 0, 4, step, base), affine(codes, 4, 4, step, base));
 }
 
 fn decode_Q4_0(block: u32, g: u32) -> Group {
-    return nibbles(wide(block, g), 8.0, half_at(block, 128 + 2 * g), 0.0);
+    let step = half_at(block, 128 + 2 * g);
+    return nibbles(wide(block, g), step, -8.0 * step);
 }
 
 fn decode_Q4_1(block: u32, g: u32) -> Group {
     let scales = unpack2x16float(from_byte(block, 128 + 4 * g));
-    return nibbles(wide(block, g), 0.0, scales.x, scales.y);
+    return nibbles(wide(block, g), scales.x, scales.y);
 }
 
 // Sixteen bits, each as bit 4 of a byte.
@@ -98,27 +100,28 @@ fn fifth_plane(bits: u32) -> vec4u {
     return (((vec4(bits) >> vec4u(0, 4, 8, 12)) & vec4(15u)) * 0x02040810u) & vec4(0x10101010u);
 }
 
-fn five_bits(codes: vec4u, low: u32, high: u32, zero: f32, step: f32, base: f32) -> Group {
-    return Group(affine(plane(codes, 0, 4, 0) | fifth_plane(low), 5, zero, step, base),
-                 affine(plane(codes, 4, 4, 0) | fifth_plane(high), 5, zero, step, base));
+fn five_bits(codes: vec4u, low: u32, high: u32, step: f32, base: f32) -> Group {
+    return Group(affine(plane(codes, 0, 4, 0) | fifth_plane(low), 0, 5, step, base),
+                 affine(plane(codes, 4, 4, 0) | fifth_plane(high), 0, 5, step, base));
 }
 
 fn decode_Q5_0(block: u32, g: u32) -> Group {
     let at = 128 + 6 * g;
-    return five_bits(wide(block, g), from_byte(block, at + 2), from_byte(block, at + 4), 16.0, half_at(block, at), 0.0);
+    let step = half_at(block, at);
+    return five_bits(wide(block, g), from_byte(block, at + 2), from_byte(block, at + 4), step, -16.0 * step);
 }
 
 fn decode_Q5_1(block: u32, g: u32) -> Group {
     let scales = unpack2x16float(from_byte(block, 128 + 8 * g));
     let fifth = from_byte(block, 132 + 8 * g);
-    return five_bits(wide(block, g), fifth, fifth >> 16, 0.0, scales.x, scales.y);
+    return five_bits(wide(block, g), fifth, fifth >> 16, scales.x, scales.y);
 }
 
 fn decode_Q8_0(block: u32, g: u32) -> Group {
     let step = half_at(block, 256 + 2 * g);
     let flip = vec4(0x80808080u);
-    return Group(affine(wide(block, 2 * g) ^ flip, 8, 128.0, step, 0.0),
-                 affine(wide(block, 2 * g + 1) ^ flip, 8, 128.0, step, 0.0));
+    return Group(affine(wide(block, 2 * g) ^ flip, 0, 8, step, -128.0 * step),
+                 affine(wide(block, 2 * g + 1) ^ flip, 0, 8, step, -128.0 * step));
 }
 
 // A tiny float in each byte: a sign, and below it `bits` of which `fraction` are the mantissa. It is read as if its
@@ -173,7 +176,7 @@ fn decode_IQ4_XS(block: u32, g: u32) -> Group {
     return levels(wide(block, g), unpack2x16float(head.x).x * (f32(step) - 32.0));
 }
 
-// The K types, as they are stored.
+// The K types. All but Q6_K lie as they are stored.
 
 // A group's step, and its depth negated.
 fn k_scales(head: vec4u, g: u32) -> vec2f {
@@ -184,14 +187,13 @@ fn k_scales(head: vec4u, g: u32) -> vec2f {
 
 fn decode_Q4_K(block: u32, g: u32) -> Group {
     let scales = k_scales(wide(block, 0), g);
-    let shift = vec4(g % 2 * 4);
-    return Group(affine(wide(block, 1 + (g & 6)) >> shift, 4, 0.0, scales.x, scales.y),
-                 affine(wide(block, 2 + (g & 6)) >> shift, 4, 0.0, scales.x, scales.y));
+    return Group(affine(wide(block, 1 + (g & 6)), g % 2 * 4, 4, scales.x, scales.y),
+                 affine(wide(block, 2 + (g & 6)), g % 2 * 4, 4, scales.x, scales.y));
 }
 
 fn q5_k_half(block: u32, g: u32, half: u32, scales: vec2f) -> mat4x4f {
     let codes = plane(wide(block, 3 + (g & 6) + half), g % 2 * 4, 4, 0) | plane(wide(block, 1 + half), g, 1, 4);
-    return affine(codes, 5, 0.0, scales.x, scales.y);
+    return affine(codes, 0, 5, scales.x, scales.y);
 }
 
 fn decode_Q5_K(block: u32, g: u32) -> Group {
@@ -199,20 +201,20 @@ fn decode_Q5_K(block: u32, g: u32) -> Group {
     return Group(q5_k_half(block, g, 0, scales), q5_k_half(block, g, 1, scales));
 }
 
-fn q6_k_half(block: u32, g: u32, half: u32, unit: f32, steps: u32) -> mat4x4f {
-    let codes = plane(wide(block, (g & 4) + g % 2 * 2 + half), (g & 2) * 2, 4, 0) |
-                plane(wide(block, 8 + g / 4 * 2 + half), g % 4 * 2, 2, 4);
-    return affine(codes, 6, 32.0, unit * f32(extractBits(bitcast<i32>(steps), 8 * half, 8)), 0.0);
-}
-
+// Three words hold 64 codes: 48 in the low bits of their bytes, and the last 16 in the top bits.
 fn decode_Q6_K(block: u32, g: u32) -> Group {
-    let unit = half_at(block, 208);
-    let steps = from_byte(block, 192 + 2 * g);
-    return Group(q6_k_half(block, g, 0, unit, steps), q6_k_half(block, g, 1, unit, steps));
+    let a = wide(block, g / 2 * 3);
+    let b = wide(block, g / 2 * 3 + 1);
+    let c = wide(block, g / 2 * 3 + 2);
+    let last = plane(a, 6, 2, 0) | plane(b, 6, 2, 2) | plane(c, 6, 2, 4);
+    let four_steps = vec2(from_byte(block, 192 + g / 2 * 4)) << (vec2u(24, 16) - g % 2 * 16);
+    let steps = half_at(block, 208) * vec2f(bitcast<vec2i>(four_steps) >> vec2(24u));
+    return Group(affine(select(a, c, g % 2 == 1), 0, 6, steps.x, -32.0 * steps.x),
+                 affine(select(b, last, g % 2 == 1), 0, 6, steps.y, -32.0 * steps.y));
 }
 
 fn q2_k_half(block: u32, g: u32, half: u32, units: vec2f, scales: u32) -> mat4x4f {
-    return affine(wide(block, 1 + g / 4 * 2 + half) >> vec4(g % 4 * 2), 2, 0.0, units.x * f32(scales & 15),
+    return affine(wide(block, 1 + g / 4 * 2 + half), g % 4 * 2, 2, units.x * f32(scales & 15),
                   -units.y * f32((scales >> 4) & 15));
 }
 
@@ -227,7 +229,8 @@ fn q3_k_half(block: u32, g: u32, half: u32, tail: vec4u) -> mat4x4f {
     let low = (select(tail.x, tail.y, (s & 4) != 0) >> (s % 4 * 8 + s / 8 * 4)) & 15;
     let top = (tail.z >> (s % 4 * 8 + s / 4 * 2)) & 3;
     let codes = plane(wide(block, 2 + g / 4 * 2 + half), g % 4 * 2, 2, 0) | plane(wide(block, half), g, 1, 2);
-    return affine(codes, 3, 4.0, unpack2x16float(tail.w).x * (f32(low | (top << 4)) - 32.0), 0.0);
+    let step = unpack2x16float(tail.w).x * (f32(low | (top << 4)) - 32.0);
+    return affine(codes, 0, 3, step, -4.0 * step);
 }
 
 fn decode_Q3_K(block: u32, g: u32) -> Group {

@@ -14,5 +14,6 @@ foreach(file IN LISTS files)
   string(APPEND arrays "static const unsigned char ${name}_text[] = {\n${bytes}};\n")
   string(APPEND rows "  {\"${name}\", ${name}_text, sizeof ${name}_text},\n")
 endforeach()
-file(WRITE ${OUTPUT} "#include \"backends/webgpu/kernels.h\"\n${arrays}const hr_wg_shader hr_wg_shaders[] = {\n${rows}};\n"
-   "const size_t hr_wg_shader_count = sizeof hr_wg_shaders / sizeof *hr_wg_shaders;\n")
+file(WRITE ${OUTPUT} "#include \"backends/webgpu/kernels.h\"\n${arrays}"
+     "const hr_wg_shader hr_wg_shaders[] = {\n${rows}};\n"
+     "const size_t hr_wg_shader_count = sizeof hr_wg_shaders / sizeof *hr_wg_shaders;\n")

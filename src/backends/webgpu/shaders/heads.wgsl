@@ -2,10 +2,11 @@
 // A thread has one quad. The sines come from the host, since a GPU's own are coarse at far positions.
 
 @group(0) @binding(2) var<storage, read> projected: array<f32>;
-@group(0) @binding(3) var<storage, read> q_norm: array<vec4f>;
-@group(0) @binding(4) var<storage, read> k_norm: array<vec4f>;
-@group(0) @binding(5) var<storage, read_write> out: array<f32>;
-@group(0) @binding(6) var<storage, read_write> cache: array<Quad>;
+@group(0) @binding(3) var<storage, read> values: array<f32>; // which may be the same
+@group(0) @binding(4) var<storage, read> q_norm: array<vec4f>;
+@group(0) @binding(5) var<storage, read> k_norm: array<vec4f>;
+@group(0) @binding(6) var<storage, read_write> out: array<f32>;
+@group(0) @binding(7) var<storage, read_write> cache: array<Quad>;
 
 const Q = 0u;
 const K = 1u;
@@ -32,8 +33,16 @@ fn run(group: u32, thread: u32) {
     let position = place(token, PLACE_POSITION);
     let own = 4 * thread + vec4u(0, 1, 2, 3);
     let is_inside = own < vec4(p.head_size);
-    let at = token * p.projected_stride + head * p.head_size + min(own, vec4(p.head_size - 1));
-    var quad = select(vec4f(), vec4(projected[at.x], projected[at.y], projected[at.z], projected[at.w]), is_inside);
+    let columns = min(own, vec4(p.head_size - 1));
+    var quad: vec4f;
+    if part == V {
+        let at = p.values_at + token * p.values_stride + kv_head * p.head_size + columns;
+        quad = vec4(values[at.x], values[at.y], values[at.z], values[at.w]);
+    } else {
+        let at = token * p.projected_stride + head * p.head_size + columns;
+        quad = vec4(projected[at.x], projected[at.y], projected[at.z], projected[at.w]);
+    }
+    quad = select(vec4f(), quad, is_inside);
     if ((p.normed_parts >> part) & 1) != 0 {
         var weights = vec4(1.0);
         if is_inside.x && part == Q {

@@ -1,13 +1,13 @@
 // What the two product kernels share: which work a workgroup has, and what becomes of a sum.
 //
 // The order of a sum follows from the number of columns alone. They are cut into at most SEGMENTS segments of whole
-// groups. A segment is one chain of fma from zero, column by column, and the segments are added from left to right.
-// Rows of `x` are aligned to 16 bytes, and padded with zeros to whole groups.
+// slices, and a slice is two groups. A segment is one chain of fma from zero, column by column, and the segments are
+// added from left to right. Rows of `x` are aligned to 16 bytes, and padded with zeros to whole slices.
 
 struct Params {
     first_group: u32,
-    groups: u32,
-    segment_groups: u32,
+    slices: u32,
+    segment_slices: u32,
     tile_words: u32,
     first_tile: u32, // the tiles that `weights` holds
     end_tile: u32,
@@ -31,7 +31,9 @@ struct Params {
     activation: u32,
     options: u32,
     skip: u32,
-    candidate_stride: u32,
+    notes_stride: u32,
+    slack: f32, // with STARTS_NORM, the epsilons
+    root: f32,  // with ENDS_NORM, that of the number of columns, made smaller as the values were
     alpha: f32,
     cap: f32,
     one: f32, // unknown to the compiler, which so cannot reorder the sum of the segments
@@ -40,10 +42,10 @@ struct Params {
 @group(0) @binding(2) var<storage, read> x: array<vec4f>;
 @group(0) @binding(3) var<storage, read> bias: array<u32>;
 @group(0) @binding(4) var<storage, read> addend: array<f32>;
-@group(0) @binding(5) var<storage, read> factor: array<f32>;
+@group(0) @binding(5) var<storage, read> factor: array<f32>; // or the weights of a norm
 @group(0) @binding(6) var<storage, read> routes: array<u32>;
 @group(0) @binding(7) var<storage, read_write> out: array<f32>;
-@group(0) @binding(8) var<storage, read_write> candidates: array<vec2u>;
+@group(0) @binding(8) var<storage, read_write> notes: array<u32>; // an argmax's candidates, or half-normed rows
 
 // Some tiles of one matrix, times some tokens.
 struct Job {
@@ -59,8 +61,12 @@ fn has(option: u32) -> bool {
 
 // Neighbouring workgroups have the same weights, which so come from memory once.
 fn job_of(group: u32, tiles: u32, most_tokens: u32) -> Job {
-    let index = group % p.jobs;
-    let tile = group / p.jobs * tiles;
+    var turn = group;
+    if p.jobs > 1 { // a division is slow, and the first load waits for it
+        turn /= p.jobs;
+    }
+    let index = group - turn * p.jobs;
+    let tile = turn * tiles;
     if p.expert_tiles == 0 {
         let first = index * most_tokens;
         return Job(p.first_tile + tile, p.first_tile + tile, first, min(most_tokens, p.tokens - first));
@@ -79,11 +85,31 @@ fn member(job: Job, token: u32) -> u32 {
 }
 
 fn x_row(job: Job, token: u32) -> u32 {
-    return p.x_at + member(job, min(token, job.count - 1)) / p.uses_of_x * p.x_stride;
+    var line = member(job, min(token, job.count - 1));
+    if p.uses_of_x > 1 {
+        line /= p.uses_of_x;
+    }
+    return p.x_at + line * p.x_stride;
 }
 
 fn weight_row(job: Job, row: u32) -> u32 {
     return CODEBOOK_WORDS + (job.stored - p.first_tile + row / TILE_ROWS) * p.tile_words + row % TILE_ROWS;
+}
+
+// The second half of a norm, as halves.wgsl has it. Each of TILE_ROWS lanes adds some of a row's notes, and the lanes
+// are then added from left to right.
+fn lane_of_squares(row_of_x: u32, lane: u32) -> f32 {
+    var sum = 0.0;
+    for (var i = lane; i < p.slices; i += TILE_ROWS) {
+        let four = x[row_of_x + SLICE / 4 * p.slices + i];
+        sum = fma(four.w, p.one, fma(four.z, p.one, fma(four.y, p.one, fma(four.x, p.one, sum))));
+    }
+    return sum;
+}
+
+fn norm_scale(squares: f32) -> f32 {
+    let scale = bitcast<u32>(inverseSqrt(squares) * p.root);
+    return bitcast<f32>(scale | select(0, NOT_A_NUMBER, bitcast<u32>(squares) >= INFINITE));
 }
 
 // Half of erfc(|x| / sqrt(2)), by formula 7.1.26 of Abramowitz and Stegun.
@@ -128,32 +154,46 @@ fn biased(job: Job, row: u32, sum: f32) -> f32 {
     return fma(sum, p.alpha, added);
 }
 
-// Writes the result of a job's row. In a paired matrix, each tile is 8 rows of a gate and then their 8 up rows, and
-// `up_sum` is that of the row 8 further on.
-fn finish(job: Job, token: u32, row: u32, sum: f32, up_sum: f32) {
+// Where the result of a job's row goes: a row of `out`, and a column or NONE. In a paired matrix, each tile is 8 rows
+// of a gate and then their 8 up rows.
+fn spot_of(job: Job, token: u32, row: u32) -> vec2u {
     let packed = job.tile * TILE_ROWS + row;
     let column = select(packed, packed / TILE_ROWS * 8 + row % 8, has(PAIRED));
-    if column >= p.rows || (has(PAIRED) && row % TILE_ROWS >= 8) {
-        return;
+    if token >= job.count || column >= p.rows || (has(PAIRED) && row % TILE_ROWS >= 8) {
+        return vec2(0, NONE);
     }
-    let line = member(job, token);
-    var y = biased(job, row, sum);
+    return vec2(member(job, token), column);
+}
+
+// What a result is added to, and its factor. They do not depend on the sum, and so can be loaded before it.
+fn operands_at(spot: vec2u) -> vec2f {
+    var operands = vec2(0.0, 1.0);
+    if spot.y != NONE && has(ACCUMULATES) {
+        operands.x = out[p.out_at + spot.x * p.out_stride + spot.y];
+    }
+    if spot.y != NONE && has(MULTIPLIED | STARTS_NORM) {
+        operands.y = factor[p.factor_at + spot.x * p.factor_stride + spot.y * p.factor_step];
+    }
+    return operands;
+}
+
+// Writes a result and gives it, or 0. `sums` has the row's, and that of its up row.
+fn finish(job: Job, row: u32, spot: vec2u, operands: vec2f, sums: vec2f) -> f32 {
+    if spot.y == NONE {
+        return 0.0;
+    }
+    var y = biased(job, row, sums.x);
     if has(ADDED) {
-        y = fma(addend[line * p.addend_stride + column], p.one, y);
+        y = fma(addend[spot.x * p.addend_stride + spot.y], p.one, y);
     }
-    var by = 1.0;
+    var by = select(1.0, operands.y, has(MULTIPLIED));
     if has(PAIRED) {
-        by = biased(job, row + 8, up_sum);
-    } else if has(MULTIPLIED) {
-        by = factor[p.factor_at + line * p.factor_stride + column * p.factor_step];
+        by = biased(job, row + 8, sums.y);
     }
     if p.activation == CLAMPED_SWIGLU && !is_nan(bitcast<u32>(by)) {
         by = clamp(by, -swiglu_constants().y, swiglu_constants().y) + 1.0;
     }
-    let at = p.out_at + line * p.out_stride + column;
-    var start = 0.0;
-    if has(ACCUMULATES) {
-        start = out[at];
-    }
-    out[at] = fma(capped(activated(y), p.cap), by, start);
+    let result = fma(capped(activated(y), p.cap), by, operands.x);
+    out[p.out_at + spot.x * p.out_stride + spot.y] = result;
+    return result;
 }

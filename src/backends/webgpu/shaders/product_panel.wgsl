@@ -1,33 +1,64 @@
-// The product for many tokens, which is bound by arithmetic. A workgroup has a panel of 64 rows and 64 tokens. For each
-// group, half of its threads decode a row each and half load a token each, into the 16 KiB that every adapter has.
-// A thread then sums 8 rows for 4 tokens: 128 fma for 12 loads. Its rows are 8 apart, so no two loads share a bank.
+// The product for many tokens, which is bound by arithmetic. A workgroup has a panel of 64 rows and 64 tokens, and
+// stages one group of each in the 16 KiB that every adapter has. A thread then sums 8 rows for 4 tokens: 32 fma for
+// each column, from three loads of four neighbours.
 
-var<workgroup> staged: array<vec4f, 8 * THREADS>; // [four columns][64 rows, then 64 tokens]
+// [column][row], and then [column][token]. The tokens are shuffled in fours, so that no two stores share a bank.
+var<workgroup> staged: array<f32, 2 * 32 * PANEL>;
+const TOKENS_AT = 32 * PANEL;
 
-fn stage(at: u32, values: mat4x4f) {
-    staged[at] = values[0];
-    staged[at + THREADS] = values[1];
-    staged[at + 2 * THREADS] = values[2];
-    staged[at + 3 * THREADS] = values[3];
+// Four rows, and the four that are 32 further on, each for four tokens.
+var<private> sums: Group;
+
+fn stage_4(at: u32, values: vec4f) {
+    staged[at] = values.x;
+    staged[at + PANEL] = values.y;
+    staged[at + 2 * PANEL] = values.z;
+    staged[at + 3 * PANEL] = values.w;
 }
 
-fn sixteen_of_x(at: u32) -> mat4x4f {
-    return mat4x4f(x[at], x[at + 1], x[at + 2], x[at + 3]);
+fn stage_16(at: u32, values: mat4x4f) {
+    stage_4(at, values[0]);
+    stage_4(at + 4 * PANEL, values[1]);
+    stage_4(at + 8 * PANEL, values[2]);
+    stage_4(at + 12 * PANEL, values[3]);
 }
 
-fn four_staged(at: u32, stride: u32) -> mat4x4f {
-    return mat4x4f(staged[at], staged[at + stride], staged[at + 2 * stride], staged[at + 3 * stride]);
+fn neighbours(at: u32) -> vec4f {
+    return vec4(staged[at], staged[at + 1], staged[at + 2], staged[at + 3]);
 }
 
-fn chain(columns: mat4x4f, v: vec4f, start: vec4f) -> vec4f {
-    return fma(columns[3], v.wwww, fma(columns[2], v.zzzz, fma(columns[1], v.yyyy, fma(columns[0], v.xxxx, start))));
+fn outer(rows: vec4f, tokens: vec4f, start: mat4x4f) -> mat4x4f {
+    return mat4x4f(fma(rows, tokens.xxxx, start[0]), fma(rows, tokens.yyyy, start[1]), fma(rows, tokens.zzzz, start[2]),
+                   fma(rows, tokens.wwww, start[3]));
 }
 
-// Sums are four rows for each of four tokens.
-fn chains(rows: mat4x4f, tokens: mat4x4f, sums: mat4x4f) -> mat4x4f {
-    let columns = transpose(rows);
-    return mat4x4f(chain(columns, tokens[0], sums[0]), chain(columns, tokens[1], sums[1]),
-                   chain(columns, tokens[2], sums[2]), chain(columns, tokens[3], sums[3]));
+fn chain_1(rows_at: u32, tokens_at: u32) {
+    let tokens = neighbours(tokens_at);
+    sums = Group(outer(neighbours(rows_at), tokens, sums.low), outer(neighbours(rows_at + 32), tokens, sums.high));
+}
+
+fn chain_4(thread: u32, quad: u32) {
+    let rows_at = 4 * (quad * PANEL + thread % 8);
+    let tokens_at = TOKENS_AT + 4 * (quad * PANEL + ((thread / 8) ^ quad));
+    chain_1(rows_at, tokens_at);
+    chain_1(rows_at + PANEL, tokens_at + PANEL);
+    chain_1(rows_at + 2 * PANEL, tokens_at + 2 * PANEL);
+    chain_1(rows_at + 3 * PANEL, tokens_at + 3 * PANEL);
+}
+
+// Half of the threads decode a row each. All load one quad of four tokens, so that neighbours load neighbours.
+fn stage(thread: u32, row: u32, rows_of_x: vec4u, g: u32) {
+    let quad = thread % 8;
+    let at = rows_of_x + 8 * g + quad;
+    let loaded = mat4x4f(x[at.x], x[at.y], x[at.z], x[at.w]);
+    if thread < PANEL {
+        let values = decode(row, g);
+        stage_16(thread, values.low);
+        stage_16(thread + 16 * PANEL, values.high);
+    }
+    for (var i = 0u; i < 4; i++) {
+        stage_4(TOKENS_AT + 4 * quad * PANEL + ((thread / 8 + 16 * i) ^ (4 * quad)), loaded[i]);
+    }
 }
 
 fn added(segment: mat4x4f, total: mat4x4f) -> mat4x4f {
@@ -36,32 +67,43 @@ fn added(segment: mat4x4f, total: mat4x4f) -> mat4x4f {
                    fma(segment[3], one, total[3]));
 }
 
+fn scaled(values: mat4x4f, by: vec4f) -> mat4x4f {
+    return mat4x4f(values[0] * by.x, values[1] * by.y, values[2] * by.z, values[3] * by.w);
+}
+
+fn normalised(job: Job, thread: u32, totals: Group) -> Group {
+    for (var i = thread; i < TILE_ROWS * PANEL; i += THREADS) {
+        staged[i % TILE_ROWS * PANEL + i / TILE_ROWS] = lane_of_squares(x_row(job, i / TILE_ROWS), i % TILE_ROWS);
+    }
+    workgroupBarrier();
+    var squares = vec4f();
+    for (var lane = 0u; lane < TILE_ROWS; lane++) {
+        squares = fma(neighbours(lane * PANEL + thread / 8 * 4), vec4(p.one), squares);
+    }
+    workgroupBarrier();
+    let by = vec4(norm_scale(squares.x), norm_scale(squares.y), norm_scale(squares.z), norm_scale(squares.w));
+    return Group(scaled(totals.low, by), scaled(totals.high, by));
+}
+
 fn run(group: u32, thread: u32) {
     let job = job_of(group, PANEL / TILE_ROWS, PANEL);
     if job.count == 0 {
         return;
     }
-    let source = select(x_row(job, thread % PANEL), weight_row(job, thread), thread < PANEL);
-    let lane = thread % 8;
-    let first_token = thread / 8 * 4;
+    let row = thread % PANEL;
+    let team = thread / 8;
+    let source = weight_row(job, row);
+    let rows_of_x = vec4(x_row(job, team), x_row(job, team + 16), x_row(job, team + 32), x_row(job, team + 48));
     var totals = Group();
-    for (var first = 0u; first < p.groups; first += p.segment_groups) {
-        var sums = Group();
-        for (var g = first; g < min(first + p.segment_groups, p.groups); g++) {
-            var values: Group;
-            if thread < PANEL {
-                values = decode(source, g);
-            } else {
-                values = Group(sixteen_of_x(source + 8 * g), sixteen_of_x(source + 8 * g + 4));
-            }
-            stage(thread, values.low);
-            stage(thread + 4 * THREADS, values.high);
+    for (var first = 0u; first < p.slices; first += p.segment_slices) {
+        sums = Group();
+        for (var g = 2 * first; g < 2 * min(first + p.segment_slices, p.slices); g++) {
+            stage(thread, source, rows_of_x, g);
             workgroupBarrier();
-            if first_token < job.count {
-                for (var at = 0u; at < 8 * THREADS; at += THREADS) {
-                    let tokens = four_staged(at + PANEL + first_token, 1);
-                    sums.low = chains(four_staged(at + lane, 8), tokens, sums.low);
-                    sums.high = chains(four_staged(at + lane + 32, 8), tokens, sums.high);
+            if 4 * team < job.count {
+                for (var quad = 0u; quad < 8; quad += 2) {
+                    chain_4(thread, quad);
+                    chain_4(thread, quad + 1);
                 }
             }
             workgroupBarrier();
@@ -69,14 +111,21 @@ fn run(group: u32, thread: u32) {
         totals = Group(added(sums.low, totals.low), added(sums.high, totals.high));
     }
 
-    // The sums change hands, so that neighbouring threads write neighbouring values.
-    stage(thread, totals.low);
-    stage(thread + 4 * THREADS, totals.high);
+    if has(ENDS_NORM) {
+        totals = normalised(job, thread, totals);
+    }
+
+    // The sums change hands as [token][row], so that neighbouring threads write neighbouring values.
+    let low = transpose(totals.low);
+    let high = transpose(totals.high);
+    for (var i = 0u; i < 4; i++) {
+        let at = 4 * team * PANEL + 4 * (thread % 8) + i;
+        stage_4(at, low[i]);
+        stage_4(at + 32, high[i]);
+    }
     workgroupBarrier();
-    let row = thread % PANEL;
     for (var token = thread / PANEL; token < job.count; token += THREADS / PANEL) {
-        let four = staged[(row / 32 * 4 + token % 4) * THREADS + token / 4 * 8 + row % 8];
-        let pair = select(four.xy, four.zw, (row & 16) != 0);
-        finish(job, token, row, select(pair.x, pair.y, (row & 8) != 0), pair.y);
+        let spot = spot_of(job, token, row);
+        finish(job, row, spot, operands_at(spot), vec2(staged[token * PANEL + row], staged[token * PANEL + (row | 8)]));
     }
 }

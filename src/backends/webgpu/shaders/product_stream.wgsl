@@ -1,23 +1,33 @@
-// The product for few tokens, which is bound by memory. A workgroup has one tile and up to TOKENS tokens. A thread
-// decodes two rows of one segment in registers, and 8 neighbouring threads load 128 neighbouring bytes.
+// The product for few tokens, which is bound by memory. A workgroup has one tile and TOKENS tokens, of which the last
+// may repeat. A thread decodes two rows of one segment in registers, a slice at a time, since the two groups of a slice
+// often share their bytes. 8 neighbouring threads load 128 neighbouring bytes.
 
 var<workgroup> segment_sums: array<vec2f, THREADS * TOKENS>;
-var<workgroup> rows_of_x: array<u32, TOKENS>;
-var<workgroup> keys: array<u32, TILE_ROWS * TOKENS>;
+var<workgroup> squares: array<f32, TILE_ROWS * TOKENS>;
+var<workgroup> results: array<f32, TILE_ROWS * TOKENS>;
+var<private> rows_of_x: array<u32, TOKENS>;
+var<private> sums: array<vec2f, TOKENS>;
 
-fn chain_4(a: vec4f, b: vec4f, at: u32, start: vec2f) -> vec2f {
-    let v = x[at];
-    let half = fma(vec2(a.y, b.y), v.yy, fma(vec2(a.x, b.x), v.xx, start));
-    return fma(vec2(a.w, b.w), v.ww, fma(vec2(a.z, b.z), v.zz, half));
+fn chain_4(a: vec4f, b: vec4f, at: u32) {
+    for (var t = 0u; t < TOKENS; t++) {
+        let v = x[rows_of_x[t] + at];
+        let half = fma(vec2(a.y, b.y), v.yy, fma(vec2(a.x, b.x), v.xx, sums[t]));
+        sums[t] = fma(vec2(a.w, b.w), v.ww, fma(vec2(a.z, b.z), v.zz, half));
+    }
 }
 
-fn chain_16(a: mat4x4f, b: mat4x4f, at: u32, start: vec2f) -> vec2f {
-    let half = chain_4(a[1], b[1], at + 1, chain_4(a[0], b[0], at, start));
-    return chain_4(a[3], b[3], at + 3, chain_4(a[2], b[2], at + 2, half));
+fn chain_16(a: mat4x4f, b: mat4x4f, at: u32) {
+    chain_4(a[0], b[0], at);
+    chain_4(a[1], b[1], at + 1);
+    chain_4(a[2], b[2], at + 2);
+    chain_4(a[3], b[3], at + 3);
 }
 
-fn chain_32(a: Group, b: Group, at: u32, start: vec2f) -> vec2f {
-    return chain_16(a.high, b.high, at + 4, chain_16(a.low, b.low, at, start));
+fn chain_32(row: u32, g: u32) {
+    let a = decode(row, g);
+    let b = decode(row + 8, g);
+    chain_16(a.low, b.low, 8 * g);
+    chain_16(a.high, b.high, 8 * g + 4);
 }
 
 // The tile's best row for one token: its key, or 0, and its index, whose top bit tells of a NaN in the tile.
@@ -25,12 +35,53 @@ fn nominate(job: Job, token: u32) {
     var best = vec2u();
     var faults = 0u;
     for (var row = 0u; row < min(TILE_ROWS, p.rows - job.tile * TILE_ROWS); row++) {
-        let key = keys[token * TILE_ROWS + row];
+        let key = key_of(bitcast<u32>(results[token * TILE_ROWS + row]));
         let index = job.tile * TILE_ROWS + row;
         faults |= select(0, SIGN, key == NONE);
         best = select(best, vec2(key, index), key != NONE && key > best.x && index != p.skip);
     }
-    candidates[(job.first + token) * p.candidate_stride + job.tile] = vec2(best.x, best.y | faults);
+    let at = (job.first + token) * p.notes_stride + 2 * job.tile;
+    notes[at] = best.x;
+    notes[at + 1] = best.y | faults;
+}
+
+fn note_squares(job: Job, token: u32) {
+    var sum = select(0.0, p.slack, job.tile == 0);
+    for (var row = 0u; row < TILE_ROWS; row++) {
+        sum = with_square(sum, results[token * TILE_ROWS + row]);
+    }
+    notes[(job.first + token) * p.notes_stride + squares_at(p.rows) + job.tile] = bitcast<u32>(sum);
+}
+
+fn sum_segment(job: Job, thread: u32) {
+    let row = weight_row(job, thread % 8);
+    let first = thread / 8 * p.segment_slices;
+    for (var t = 0u; t < TOKENS; t++) {
+        rows_of_x[t] = x_row(job, t);
+    }
+    for (var slice = first; slice < min(first + p.segment_slices, p.slices); slice++) {
+        chain_32(row, 2 * slice);
+        chain_32(row, (2 * slice) | 1);
+    }
+    for (var t = 0u; t < TOKENS; t++) {
+        segment_sums[t * THREADS + thread] = sums[t];
+    }
+}
+
+// Of a row, and of the one that is 8 further on.
+fn totals_of(token: u32, row: u32) -> vec2f {
+    var totals = vec2f();
+    for (var s = 0u; s < THREADS / 8; s++) {
+        totals = fma(segment_sums[token * THREADS + 8 * s + row % 8], vec2(p.one), totals);
+    }
+    if has(ENDS_NORM) {
+        var sum = 0.0;
+        for (var lane = 0u; lane < TILE_ROWS; lane++) {
+            sum = fma(squares[token * TILE_ROWS + lane], p.one, sum);
+        }
+        totals *= norm_scale(sum);
+    }
+    return select(totals, totals.yy, row >= 8);
 }
 
 fn run(group: u32, thread: u32) {
@@ -38,53 +89,37 @@ fn run(group: u32, thread: u32) {
     if job.count == 0 {
         return;
     }
-    let row = weight_row(job, thread % 8);
-    let first = thread / 8 * p.segment_groups;
-    // One token's sums stay in registers. Those of several wait in shared memory, which leaves room for more threads.
-    let first_x = x_row(job, 0);
-    var sums = vec2f();
-    if TOKENS > 1 {
-        for (var t = 0u; t < job.count; t++) {
-            segment_sums[t * THREADS + thread] = sums;
-        }
-        if thread < job.count {
-            rows_of_x[thread] = x_row(job, thread);
-        }
-        workgroupBarrier();
-    }
-    for (var g = first; g < min(first + p.segment_groups, p.groups); g++) {
-        let a = decode(row, g);
-        let b = decode(row + 8, g);
-        if TOKENS == 1 {
-            sums = chain_32(a, b, first_x + 8 * g, sums);
-        } else {
-            for (var t = 0u; t < job.count; t++) {
-                let own = t * THREADS + thread;
-                segment_sums[own] = chain_32(a, b, rows_of_x[t] + 8 * g, segment_sums[own]);
-            }
+    // The first threads also finish a row of a token each.
+    let token = thread / TILE_ROWS;
+    let row = thread % TILE_ROWS;
+    var operands = vec2f();
+    if token < job.count {
+        operands = operands_at(spot_of(job, token, row));
+        if has(ENDS_NORM) {
+            squares[thread] = lane_of_squares(x_row(job, token), row);
         }
     }
-    if TOKENS == 1 {
-        segment_sums[thread] = sums;
-    }
+    sum_segment(job, thread);
     workgroupBarrier();
 
-    let token = thread / TILE_ROWS;
     if token < job.count {
-        var total = vec2f();
-        for (var s = 0u; s * p.segment_groups < p.groups; s++) {
-            total = fma(segment_sums[token * THREADS + 8 * s + thread % 8], vec2(p.one), total);
-        }
-        let sum = select(total.x, total.y, thread % TILE_ROWS >= 8);
-        keys[thread] = key_of(bitcast<u32>(sum));
+        let totals = totals_of(token, row);
+        let spot = spot_of(job, token, row);
+        var result = 0.0;
         if has(WRITES) {
-            finish(job, token, thread % TILE_ROWS, sum, total.y);
+            result = finish(job, row, spot, operands, totals);
         }
+        if has(STARTS_NORM) && spot.y != NONE {
+            notes[spot.x * p.notes_stride + spot.y] = bitcast<u32>(result * operands.y);
+        }
+        results[thread] = select(result, totals.x, has(CHOOSES));
     }
-    if has(CHOOSES) {
+    if has(CHOOSES | STARTS_NORM) {
         workgroupBarrier();
-        if thread < job.count {
+        if thread < job.count && has(CHOOSES) {
             nominate(job, thread);
+        } else if thread < job.count {
+            note_squares(job, thread);
         }
     }
 }
