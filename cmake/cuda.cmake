@@ -38,7 +38,7 @@ if(nvcc_works)
   set(CMAKE_CUDA_FLAGS_RELEASE "-O2")
   find_package(CUDAToolkit REQUIRED)
   file(GLOB cuda_sources CONFIGURE_DEPENDS src/backends/cuda/*.c src/backends/cuda/kernels/*.cu)
-  list(FILTER cuda_sources EXCLUDE REGEX "product_hopper")
+  list(FILTER cuda_sources EXCLUDE REGEX "_hopper\\.cu$")
   list(APPEND library_sources ${cuda_sources})
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;-fmad=false;-Xfatbin=-compress-all>"
                       "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fno-exceptions,-fno-threadsafe-statics>")

@@ -83,7 +83,7 @@ typedef struct hr_model_options {
     const char *device; /* as in hr_device_options */
     size_t threads;     /* likewise */
     size_t context;     /* most tokens in a sequence; default: the model's own. Memory is taken as it is used */
-    size_t batch;       /* most tokens in a step; default 512 */
+    size_t batch;       /* most tokens in a step; default 512, or 2,048 on a large NVIDIA card */
     hr_precision precision;
     const char *quantize; /* a type as in hr_quantize_options, given to an unquantised model as it loads; or NULL */
     const hr_lora *loras; /* adapters, which add up */
@@ -96,7 +96,7 @@ typedef struct hr_model_options {
     uint64_t kv_limit;
     const char *kv; /* the cache's type: "q8", "f16" or "f32"; by default f16 at HR_FAST and f32 at HR_EXACT */
     /* Speculation, which changes no result: "none", "ngram", the path of a small model with the same vocabulary, or
-     * "auto", which is n-grams on the CPU. A step may then give a reply several pieces. NULL is "auto" in
+     * "auto", which is n-grams on the CPU and CUDA. A step may then give a reply several pieces. NULL is "auto" in
      * hr_sequence_next, and "none" in hr_model_step. */
     const char *draft;
     uint64_t gpu_memory; /* most bytes that the model takes of a GPU, with the driver's; by default, what is free */

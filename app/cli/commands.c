@@ -37,7 +37,8 @@ static const hr_cli_option context[] = {
 };
 
 static const hr_cli_option engine[] = {
-    {"-b, --batch, --batch-size", "N", FIELD(COUNT, batch), "most tokens in a step; default 512", 1, MOST_TOKENS},
+    {"-b, --batch, --batch-size", "N", FIELD(COUNT, batch), "most tokens in a step; default 512 or 2048", 1,
+     MOST_TOKENS},
     {"--precision", "fast|exact", FIELD(CHOICE, precision), "exact keeps activations and KV in f32; default fast"},
     {"--quantize", "TYPE", FIELD(NAME, quantize), "quantise an unquantised model as it loads, such as to q4_k_m"},
     {"--lora", "PATH[:SCALE]", FIELD(TEXTS, loras), "a LoRA adapter, from PEFT or GGUF; may be repeated"},
@@ -56,7 +57,7 @@ static const hr_cli_option kv[] = {
 
 static const hr_cli_option draft[] = {
     {"--draft, -md, --model-draft", "none|ngram|MODEL", FIELD(NAME, draft),
-     "guess tokens ahead; default ngram on the CPU"},
+     "guess tokens ahead; default ngram on cpu and cuda"},
     {0},
 };
 

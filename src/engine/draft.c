@@ -11,7 +11,7 @@
 
 enum { MAX_STEP_DRAFTS = 64 }; /* tokens; each may need a row of logits */
 
-static const char *const DRAFTS_BY_DEFAULT[] = {"cpu"}; /* back ends */
+static const char *const DRAFTS_BY_DEFAULT[] = {"cpu", "cuda"}; /* back ends */
 
 static const double TOKEN_COST = 0.25; /* of each token of a step after the first, where all use the same weights */
 static const double NEW_EXPERTS = 0.6; /* the share of a token's experts that those before it did not choose */

@@ -81,7 +81,8 @@ hr_status hr_model_measure(hr_model *model, const hr_model_options *options, hr_
                        "%s: a context of %zu tokens was asked for, but the model's own is %zu; ask for no more",
                        model->source->path, options->context, plan->context);
     model->context = options->context != 0 ? options->context : hr_pooling_context(&model->pooling, plan->context);
-    model->batch = options->batch != 0 ? hr_min(options->batch, MAX_BATCH) : DEFAULT_BATCH;
+    const size_t usual_batch = hr_max(options->gpu_memory == 0 ? model->device->best_batch : 0, DEFAULT_BATCH);
+    model->batch = options->batch != 0 ? hr_min(options->batch, MAX_BATCH) : usual_batch;
     if (model->pooling.is_bidirectional)
         model->batch = hr_max(model->batch, model->context);
     model->limits = (hr_program_options){model->batch, model->context, options->precision};

@@ -48,6 +48,12 @@ static hr_status find_card(int ordinal, struct cudaDeviceProp *card, hr_error *e
     return HR_OK;
 }
 
+enum {
+    LEAST_SHARED_BYTES = 100 << 10, /* on cards of 8.6 and 8.9 */
+    LARGE_CARD_BATCH = 2048,
+};
+static const uint64_t LARGE_CARD_BYTES = 40000000000;
+
 static hr_status cuda_open(hr_device *device, size_t threads, hr_error *error)
 {
     const char *cap = getenv("HEADRACE_GPU");
@@ -67,8 +73,10 @@ static hr_status cuda_open(hr_device *device, size_t threads, hr_error *error)
         .cap = &device->memory_cap,
     };
     device->state = cuda;
+    device->best_batch = card.totalGlobalMem >= LARGE_CARD_BYTES ? LARGE_CARD_BATCH : 0;
     hr_cuda_enter(device);
     cuda->queue.dependent_launch = hr_cuda_can_launch_early(&cuda->queue) && !is_capped;
+    cuda->queue.shared_bytes = is_capped ? LEAST_SHARED_BYTES : (int)card.sharedMemPerMultiprocessor;
     cuda->queue.has_wgmma = card.major == 9 && cuda->queue.dependent_launch;
     if (cuda->owns_stream && cuda->queue.failure == cudaSuccess)
         hr_cuda_note(cuda, cudaStreamCreateWithFlags(&cuda->queue.stream, cudaStreamNonBlocking));
@@ -86,6 +94,7 @@ static void cuda_close(hr_device *device)
     hr_cuda_release(cuda, &cuda->rounded);
     hr_cuda_release(cuda, &cuda->best);
     hr_cuda_release(cuda, &cuda->segments);
+    hr_cuda_release(cuda, &cuda->scratch);
     if (cuda->owns_stream)
         cudaStreamDestroy(cuda->queue.stream);
     free(cuda);

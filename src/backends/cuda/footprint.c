@@ -76,13 +76,19 @@ static uint64_t small_weight_bytes(const hr_plan *plan, const hr_program_options
     return hr_cuda_granted(floats * sizeof(float)) + turns;
 }
 
+size_t hr_cuda_scratch_bytes(const hr_plan *plan)
+{
+    return hr_min(hr_max(hr_plan_matrix_bytes(plan, hr_matrix_bytes) / 16, HR_LEAST_SCRATCH), HR_MOST_SCRATCH);
+}
+
 hr_footprint hr_cuda_program_footprint(const hr_plan *plan, const hr_program_options *options)
 {
     const size_t logits = hr_min(options->batch, HR_HEAD_ROWS) * plan->vocabulary * sizeof(float);
     hr_footprint footprint = {hr_cuda_granted(hr_plan_matrix_bytes(plan, packed_bytes)) +
                               small_weight_bytes(plan, options) + slots_bytes(plan, options) +
                               working_bytes(plan, options) + hr_cuda_granted(logits) +
-                              hr_cuda_granted(hr_cuda_largest_image(plan, options)) + PASSING_BYTES};
+                              hr_cuda_granted(hr_cuda_largest_image(plan, options)) +
+                              hr_cuda_granted(hr_cuda_scratch_bytes(plan)) + PASSING_BYTES};
     for (size_t i = 0; i < plan->cache_count; i++)
         footprint.page_bytes[plan->caches[i].group] += hr_cuda_cache_bytes(&plan->caches[i], options);
     for (size_t i = 0; i < plan->state_count; i++)

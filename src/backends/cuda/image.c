@@ -1,7 +1,7 @@
 /* Describing a step to the device in one buffer: its tokens' places, its attention's work and its page tables. */
 #include "backends/cuda/program.h"
 
-enum { BLOCK_TOKENS = 16, SPAN_UNIT = 16, MOST_PAGES = 8 << 20 };
+enum { BLOCK_TOKENS = 16, SHORT_RUN = 32, SMALL_STEP = 128, SPAN_UNIT = 16, MOST_PAGES = 8 << 20 };
 
 hr_step_image hr_cuda_image_at(uint8_t *memory, size_t tokens)
 {
@@ -33,13 +33,22 @@ static int spans_for(size_t pages)
     return (int)(spans >= pages ? spans : hr_round_up(pages, SPAN_UNIT));
 }
 
-static void list_work(const hr_step *step, int32_t *work, hr_step_shape *shape)
+/* Whether each token of a run attends as if it were alone. A short run, such as a draft, would otherwise leave one warp
+ * to walk the whole context. That kernel reads earlier pages before it waits, so the run must lie in one page. */
+static bool attends_apart(const hr_program *program, const hr_step *step, const hr_run *run)
+{
+    return run->count == 1 ||
+           (run->count <= SHORT_RUN && step->token_count <= SMALL_STEP && !program->looks_ahead &&
+            program->plan->state_count == 0 && run->position % HR_PAGE_TOKENS + run->count <= HR_PAGE_TOKENS);
+}
+
+static void list_work(const hr_program *program, const hr_step *step, int32_t *work, hr_step_shape *shape)
 {
     for (size_t r = 0, token = 0; r < step->run_count; token += step->runs[r++].count)
-        if (step->runs[r].count == 1)
-            work[shape->alone_count++] = (int32_t)token;
+        for (size_t i = 0; attends_apart(program, step, &step->runs[r]) && i < step->runs[r].count; i++)
+            work[shape->alone_count++] = (int32_t)(token + i);
     for (size_t r = 0, token = 0; r < step->run_count; token += step->runs[r++].count)
-        for (size_t i = 0; step->runs[r].count > 1 && i < step->runs[r].count; i += BLOCK_TOKENS)
+        for (size_t i = 0; !attends_apart(program, step, &step->runs[r]) && i < step->runs[r].count; i += BLOCK_TOKENS)
             work[shape->alone_count + shape->block_count++] = (int32_t)(token + i);
 }
 
@@ -71,8 +80,9 @@ hr_status hr_cuda_write_image(hr_program *program, const hr_step *step, hr_step_
                              .writes_logits = step->logits != NULL || step->draws != NULL, .draws = step->draws != NULL,
                              .adjusts = step->adjustment_count != 0};
     memset(program->host_image, 0, hr_cuda_image_bytes(step->token_count, 0));
-    list_work(step, image.work, shape);
-    shape->is_decode = shape->alone_count == shape->tokens && shape->outputs == shape->tokens && !plan->embeds;
+    list_work(program, step, image.work, shape);
+    shape->has_runs = step->run_count != step->token_count;
+    shape->is_decode = !shape->has_runs && shape->outputs == shape->tokens && !plan->embeds;
     for (size_t i = 0; i < step->output_count; i++)
         image.outputs[i] = step->outputs[i];
     if (step->draws != NULL)
@@ -90,7 +100,7 @@ hr_status hr_cuda_write_image(hr_program *program, const hr_step *step, hr_step_
             place.tables[group] = (int32_t)pages - (int32_t)first;
             for (size_t n = first; n < end; n++)
                 image.pages[pages++] = program->pages[group].pages[run->pages[group][n]];
-            if (place.alone && spans_for(end - first) > shape->spans[group])
+            if (attends_apart(program, step, run) && spans_for(end - first) > shape->spans[group])
                 shape->spans[group] = spans_for(end - first);
         }
         if (plan->state_count != 0) {

@@ -16,12 +16,28 @@ extern "C" {
 #include "plan/draw.h"
 #include "plan/plan.h"
 
+/* What products leave for each other's blocks. It starts with counters, which are zeros between two products. Past the
+ * least, more lets more of them split K. */
+typedef struct hr_cuda_scratch {
+    uint8_t *data;
+    size_t bytes;
+} hr_cuda_scratch;
+enum { HR_SCRATCH_COUNTER_BYTES = 64 << 10, HR_LEAST_SCRATCH = 2 << 20, HR_MOST_SCRATCH = 18 << 20 };
+
 typedef struct hr_cuda_queue {
     cudaStream_t stream;
-    bool dependent_launch, has_wgmma;
+    bool dependent_launch, has_wgmma; /* the first comes with bulk copies */
     int processors;
-    cudaError_t failure; /* the first; nothing is queued after it */
+    int shared_bytes;        /* of a processor */
+    int shared_part;         /* of those, what the kernels ask for now, or 0 */
+    hr_cuda_scratch scratch; /* set by whoever queues products */
+    cudaError_t failure;     /* the first; nothing is queued after it */
 } hr_cuda_queue;
+
+/* Shared memory and the first cache are one store, and its split can change only while a processor is empty, which in a
+ * chain of dependent launches it never is. So all the kernels of a step ask for the split that its products need. With
+ * 0 tokens, each kernel chooses again. */
+void hr_cuda_expect_tokens(hr_cuda_queue *queue, int tokens);
 
 /* Whether the code that the current card runs has the wait that dependent launch needs. */
 bool hr_cuda_can_launch_early(hr_cuda_queue *queue);
@@ -266,7 +282,7 @@ typedef struct hr_cuda_attention {
     const float *sinks; /* or NULL */
     bool bidirectional;
     hr_cuda_rows out;
-    /* The tokens that are alone, and then the first of each 16 of the other runs. */
+    /* The tokens that attend alone, and then the first of each 16 of the other runs. */
     const int32_t *work;
     int alone_count, block_count;
     int spans;       /* if above 0, each span of a token that is alone gets a block, and none has more than this */

@@ -242,6 +242,7 @@ static void lower_attention(hr_lowering *l, const hr_op *op)
     a->soft_cap = op->attention.soft_cap;
     a->sinks = op->attention.has_sinks ? l->vectors[op->attention.sinks] : NULL;
     a->bidirectional = op->attention.bidirectional;
+    program->looks_ahead |= a->bidirectional;
     a->out = output_of(l, op, op->attention.out, 0);
     program->partial_floats =
         hr_max(program->partial_floats, hr_cuda_partial_floats(l->plan, &program->options, &op->attention));

@@ -70,6 +70,7 @@ static void queue_product_pass(hr_cuda *cuda, const hr_product *product, size_t 
         .best = chooses ? cuda->best.data : NULL,
         .skip = product->skip,
     };
+    hr_cuda_expect_tokens(&cuda->queue, tokens);
     hr_cuda_queue_product(&cuda->queue, &pass);
     const size_t slot = product->slot + first;
     const hr_cuda_choice choice = {pass.best,
@@ -77,6 +78,7 @@ static void queue_product_pass(hr_cuda *cuda, const hr_product *product, size_t 
                                    floats_at(product->values, slot), product->soft_cap};
     if (chooses)
         hr_cuda_queue_choice(&cuda->queue, &choice, tokens);
+    hr_cuda_expect_tokens(&cuda->queue, 0);
 }
 
 hr_status hr_cuda_run_product(hr_device *device, const hr_product *product, hr_error *error)
@@ -85,6 +87,8 @@ hr_status hr_cuda_run_product(hr_device *device, const hr_product *product, hr_e
     const size_t columns = product->weight->columns;
     const size_t pass = hr_min(hr_min(PASS_TOKENS, hr_ceil_div(PASS_VALUES, columns)), product->tokens);
     const bool chooses = product->indices != NULL || product->values != NULL;
+    HR_TRY(hr_cuda_reserve(cuda, &cuda->scratch, HR_MOST_SCRATCH, "working space", error));
+    cuda->queue.scratch = (hr_cuda_scratch){cuda->scratch.data, cuda->scratch.bytes};
     if (product->precision == HR_FAST)
         HR_TRY(hr_cuda_reserve(cuda, &cuda->rounded, pass * hr_cuda_rounded_bytes(columns), "working space", error));
     if (chooses)

@@ -58,6 +58,7 @@ typedef struct hr_step_shape {
     int tokens, outputs;
     int alone_count, block_count; /* as in hr_cuda_attention */
     int spans[HR_MAX_KV_GROUPS];  /* at least as many as any token that is alone sees */
+    int has_runs;                 /* of several tokens */
     int is_decode;                /* every token is alone, and has a next one chosen */
     int writes_logits, draws, adjusts;
 } hr_step_shape;
@@ -95,12 +96,14 @@ struct hr_program {
 
     hr_command *commands;
     size_t command_count;
+    bool looks_ahead; /* some attention is bidirectional */
     hr_cuda_rotation *rotations;
     hr_cuda_pages pages[HR_STATE_GROUP + 1];
 
     /* On the device. */
     float *partials, *logits, *maxima;
     int32_t *lists;
+    hr_cuda_scratch scratch;
     hr_cuda_memory adjustments; /* grows with the texts that are penalised */
     size_t partial_floats;
     int32_t *chosen;
@@ -143,6 +146,7 @@ size_t hr_cuda_largest_image(const hr_plan *plan, const hr_program_options *opti
 hr_status hr_cuda_write_image(hr_program *program, const hr_step *step, hr_step_shape *shape, size_t *bytes,
                               hr_error *error);
 
+size_t hr_cuda_scratch_bytes(const hr_plan *plan);
 hr_footprint hr_cuda_program_footprint(const hr_plan *plan, const hr_program_options *options);
 hr_status hr_cuda_program_create(hr_device *device, const hr_plan *plan, const hr_program_options *options,
                                  hr_program **program, hr_error *error);

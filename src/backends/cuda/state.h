@@ -16,10 +16,10 @@ typedef struct hr_cuda {
     int ordinal;
     hr_cuda_queue queue;
     bool owns_stream;
-    size_t threads;                         /* that read weights from their file */
-    hr_cuda_memory rounded, best, segments; /* the operators' scratch */
-    uint64_t taken;                         /* bytes, as they were granted */
-    const uint64_t *cap;                    /* the device's `memory_cap` */
+    size_t threads;                                  /* that read weights from their file */
+    hr_cuda_memory rounded, best, segments, scratch; /* the operators' scratch */
+    uint64_t taken;                                  /* bytes, as they were granted */
+    const uint64_t *cap;                             /* the device's `memory_cap` */
 } hr_cuda;
 
 /* Makes the device current on this thread, and gives its state. Call it at each entry to the back end. */

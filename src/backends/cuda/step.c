@@ -97,80 +97,94 @@ static void queue_crossing(const hr_program *program, const hr_command *command,
                            : cudaMemcpyAsync(own, shared, bytes, cudaMemcpyHostToDevice, cuda->queue.stream));
 }
 
+/* `routing` is the last one, which the experts' products follow. */
+static void queue_command(const hr_program *program, const hr_step_shape *shape, hr_command command, int tokens,
+                          hr_cuda_routing *routing, float *logits)
+{
+    hr_cuda_queue *queue = &((hr_cuda *)program->device->state)->queue;
+    const hr_step_image image = hr_cuda_image_at(program->image, (size_t)shape->tokens);
+    switch (command.kind) {
+    case HR_COMMAND_EMBED:
+        command.embed.places = image.places;
+        hr_cuda_queue_embed(queue, &command.embed, tokens);
+        break;
+    case HR_COMMAND_NORM:
+        hr_cuda_queue_norm(queue, &command.norm, tokens * command.pieces);
+        break;
+    case HR_COMMAND_PRODUCT:
+        command.product.tokens = tokens;
+        hr_cuda_queue_product(queue, &command.product);
+        break;
+    case HR_COMMAND_ROUND:
+        hr_cuda_queue_round(queue, command.rows, tokens);
+        break;
+    case HR_COMMAND_STORE:
+        command.attention = place_attention(program, shape, command.attention);
+        if (!command.attention.fused || shape->has_runs)
+            hr_cuda_queue_store(queue, &command.attention, tokens);
+        break;
+    case HR_COMMAND_ATTENTION:
+        command.attention = place_attention(program, shape, command.attention);
+        hr_cuda_queue_attention(queue, &command.attention, tokens);
+        break;
+    case HR_COMMAND_ROUTING:
+        *routing = command.routing;
+        hr_cuda_size_jobs(queue, routing, tokens, program->options.precision == HR_EXACT);
+        hr_cuda_queue_routing(queue, routing, tokens);
+        break;
+    case HR_COMMAND_EXPERTS:
+        queue_experts(queue, routing, tokens, &command.product);
+        break;
+    case HR_COMMAND_MIXING:
+        hr_cuda_queue_mixing(queue, &command.mixing, tokens);
+        break;
+    case HR_COMMAND_DELTA:
+        command.delta.places = image.places;
+        command.delta.pages = image.pages;
+        command.delta.work = image.work;
+        hr_cuda_queue_delta(queue, &command.delta, shape->alone_count + shape->block_count);
+        break;
+    case HR_COMMAND_OUTPUT:
+        hr_cuda_note(program->device->state,
+                     cudaMemcpyAsync(logits, command.rows.values,
+                                     (size_t)tokens * (size_t)command.rows.width * sizeof(float),
+                                     cudaMemcpyDeviceToHost, queue->stream));
+        break;
+    case HR_COMMAND_SELECT:
+        if (tokens != 0 && tokens != shape->tokens && command.rows.width != 0)
+            hr_cuda_queue_select(queue, command.rows, image.outputs, tokens);
+        break;
+    case HR_COMMAND_HEAD:
+        queue_head(program, shape, &command.product, logits);
+        break;
+    case HR_COMMAND_SEND:
+    case HR_COMMAND_RECEIVE:
+        queue_crossing(program, &command, tokens);
+        break;
+    case HR_COMMAND_PAUSE:
+        break;
+    }
+}
+
 /* Queues up to the next pause or the end, and gives where to go on. */
 static hr_step_cursor queue_commands(const hr_program *program, const hr_step_shape *shape, hr_step_cursor from,
                                      float *logits)
 {
     hr_cuda_queue *queue = &((hr_cuda *)program->device->state)->queue;
-    const hr_step_image image = hr_cuda_image_at(program->image, (size_t)shape->tokens);
+    const hr_cuda_place *places = hr_cuda_image_at(program->image, (size_t)shape->tokens).places;
     int tokens = from.tokens;
     hr_cuda_routing routing = {0};
+    queue->scratch = program->scratch;
+    hr_cuda_expect_tokens(queue, shape->tokens);
     for (size_t i = 0; from.command == 0 && i < program->plan->rotation_count; i++)
         if (program->rotations[i].pairs != 0)
-            hr_cuda_queue_turns(queue, program->rotations[i], image.places, tokens);
+            hr_cuda_queue_turns(queue, program->rotations[i], places, tokens);
     for (size_t i = from.command; i < program->command_count && tokens != 0; i++) {
-        hr_command command = program->commands[i];
-        switch (command.kind) {
-        case HR_COMMAND_EMBED:
-            command.embed.places = image.places;
-            hr_cuda_queue_embed(queue, &command.embed, tokens);
-            break;
-        case HR_COMMAND_NORM:
-            hr_cuda_queue_norm(queue, &command.norm, tokens * command.pieces);
-            break;
-        case HR_COMMAND_PRODUCT:
-            command.product.tokens = tokens;
-            hr_cuda_queue_product(queue, &command.product);
-            break;
-        case HR_COMMAND_ROUND:
-            hr_cuda_queue_round(queue, command.rows, tokens);
-            break;
-        case HR_COMMAND_STORE:
-            command.attention = place_attention(program, shape, command.attention);
-            hr_cuda_queue_store(queue, &command.attention, tokens);
-            break;
-        case HR_COMMAND_ATTENTION:
-            command.attention = place_attention(program, shape, command.attention);
-            hr_cuda_queue_attention(queue, &command.attention, tokens);
-            break;
-        case HR_COMMAND_ROUTING:
-            routing = command.routing;
-            hr_cuda_size_jobs(queue, &routing, tokens, program->options.precision == HR_EXACT);
-            hr_cuda_queue_routing(queue, &routing, tokens);
-            break;
-        case HR_COMMAND_EXPERTS:
-            queue_experts(queue, &routing, tokens, &command.product);
-            break;
-        case HR_COMMAND_MIXING:
-            hr_cuda_queue_mixing(queue, &command.mixing, tokens);
-            break;
-        case HR_COMMAND_DELTA:
-            command.delta.places = image.places;
-            command.delta.pages = image.pages;
-            command.delta.work = image.work;
-            hr_cuda_queue_delta(queue, &command.delta, shape->alone_count + shape->block_count);
-            break;
-        case HR_COMMAND_OUTPUT:
-            hr_cuda_note(program->device->state,
-                         cudaMemcpyAsync(logits, command.rows.values,
-                                         (size_t)tokens * (size_t)command.rows.width * sizeof(float),
-                                         cudaMemcpyDeviceToHost, queue->stream));
-            break;
-        case HR_COMMAND_SELECT:
-            tokens = shape->outputs;
-            if (tokens != 0 && tokens != shape->tokens && command.rows.width != 0)
-                hr_cuda_queue_select(queue, command.rows, image.outputs, tokens);
-            break;
-        case HR_COMMAND_HEAD:
-            queue_head(program, shape, &command.product, logits);
-            break;
-        case HR_COMMAND_SEND:
-        case HR_COMMAND_RECEIVE:
-            queue_crossing(program, &command, tokens);
-            break;
-        case HR_COMMAND_PAUSE:
+        if (program->commands[i].kind == HR_COMMAND_PAUSE)
             return (hr_step_cursor){i + 1, tokens};
-        }
+        if (program->commands[i].kind == HR_COMMAND_SELECT)
+            tokens = shape->outputs;
+        queue_command(program, shape, program->commands[i], tokens, &routing, logits);
     }
     return (hr_step_cursor){program->command_count, tokens};
 }

@@ -7,6 +7,12 @@
 #define WARPS ALONE_WARPS
 #include "backends/cuda/kernels/attention_alone.cu"
 
+/* The model has no wgmma, and its queue says so. */
+void hr_cuda_queue_attention_hopper(hr_cuda_queue *, const hr_cuda_attention &)
+{
+    abort();
+}
+
 struct settings {
     int heads, kv_heads, head_size, window, pairs, q8, fused, splits;
 };
@@ -24,7 +30,7 @@ extern "C" bool attend(const settings *s, uint8_t *const *pages, int position, i
     std::vector<int32_t> work;
     for (int i = 0; i < count; i++) {
         places.push_back({.position = position + i, .alone = count == 1, .ahead = count - i});
-        if (i % BLOCK_TOKENS == 0)
+        if (i % RUN_TOKENS == 0)
             work.push_back(i);
     }
     const int spans = s->splits ? position / HR_PAGE_TOKENS + 1 : 0;

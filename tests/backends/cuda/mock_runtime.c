@@ -178,8 +178,11 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph)
 
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int ordinal)
 {
-    *properties = (struct cudaDeviceProp){
-        .name = "A mock card", .major = 9, .multiProcessorCount = 132, .totalGlobalMem = total_bytes()};
+    *properties = (struct cudaDeviceProp){.name = "A mock card",
+                                          .major = 9,
+                                          .multiProcessorCount = 132,
+                                          .sharedMemPerMultiprocessor = 228 << 10,
+                                          .totalGlobalMem = total_bytes()};
     return cudaSuccess;
 }
 

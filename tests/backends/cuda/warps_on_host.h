@@ -111,7 +111,6 @@ static void barrier_wait(int id, int warps)
 
 /* The functions of common.cuh that are machine instructions get other names, and are never called. */
 #define launch unused_launch
-#define keep_first_cache unused_keep_first_cache
 #define barrier_wait unused_barrier_wait
 #define barrier_arrive unused_barrier_arrive
 #define prefetch_l1 unused_prefetch_l1
@@ -123,7 +122,6 @@ static void barrier_wait(int id, int warps)
 #define store_value unused_store_value
 #include "backends/cuda/kernels/common.cuh"
 #undef launch
-#undef keep_first_cache
 #undef barrier_wait
 #undef barrier_arrive
 #undef prefetch_l1
@@ -134,7 +132,6 @@ static void barrier_wait(int id, int warps)
 #undef store_pair
 #undef store_value
 
-#define keep_first_cache(queue, kernel)
 #define barrier_arrive(id, warps) meet(meetings[id], 32 * (warps), false)
 #define prefetch_l1(at) ((void)*(const volatile uint8_t *)(at))
 #define prefetch_l2 prefetch_l1

@@ -1,7 +1,7 @@
 /* Storing K and V, attention for runs of several tokens, and attention at HR_EXACT. */
 #include "backends/cuda/kernels/attention.cuh"
 
-enum { WARPS = 4, BLOCK_TOKENS = 16 };
+enum { WARPS = 4 };
 static_assert(WARPS <= (int)MOST_HEAD_WARPS);
 
 /* The grid is [tokens, heads]: a warp for each query head, and then for each KV head. */
@@ -23,22 +23,6 @@ template <int SIZE, bool Q8> static __global__ void store_kernel(ARGUMENTS hr_cu
     pairs.store(a, query, finished);
 }
 
-template <bool Q8> DEVICE uint4 load_query(const hr_cuda_attention &a, int token, int head, int chunk)
-{
-    const int first = chunk * 32 + quad_lane() * 8;
-    const float *query = a.queries + ((size_t)token * a.heads + head) * a.head_size + first;
-    float q[8];
-    if (a.head_size % 32 == 0 && first < a.head_size) {
-        *(float4 *)q = ((const float4 *)query)[0];
-        *(float4 *)(q + 4) = ((const float4 *)query)[1];
-    } else {
-        UNROLL
-        for (int i = 0; i < 8; i++)
-            q[i] = first + i < a.head_size ? query[i] : 0;
-    }
-    return round_query<Q8>(a, first, q);
-}
-
 /* A warp takes 16 tokens of one query head, and up to 128 of its values, so that the sums fit in registers.
  * Neighbouring warps share a KV head, which they find in the first cache. The last tokens have the most to do, and
  * start first. */
@@ -51,18 +35,16 @@ static __global__ void __launch_bounds__(32 * WARPS) run_kernel(ARGUMENTS hr_cud
     if (head >= a.heads)
         return;
     const int token = a.work[a.alone_count + a.block_count - 1 - blockIdx.z];
-    const int tokens = min(a.places[token].ahead, BLOCK_TOKENS), position = a.places[token].position;
-    const int rows[2] = {min(quad_id(), tokens - 1), min(quad_id() + 8, tokens - 1)};
+    const query_rows rows(a, token, min(a.places[token].ahead, RUN_TOKENS), head);
     uint4 queries[SIZE / 32][2];
     UNROLL
     for (int i = 0; i < SIZE / 16; i++)
-        queries[i / 2][i % 2] = load_query<Q8>(a, token + rows[i % 2], head, i / 2);
+        queries[i / 2][i % 2] = rows.load<Q8>(a, i % 2, i / 2);
 
-    const int last[2] = {last_seen(a, token + rows[0]), last_seen(a, token + rows[1])};
-    const int last_page = last_seen(a, token + tokens - 1) / HR_PAGE_TOKENS;
+    const int last_page = last_seen(a, token + rows.tokens - 1) / HR_PAGE_TOKENS;
     folded folds[2] = {start_fold(a, head), start_fold(a, head)};
     float totals[VALUE_TILES][4] = {};
-    for (int page = first_seen(a, position) / HR_PAGE_TOKENS; page <= last_page; page++) {
+    for (int page = first_seen(a, a.places[token].position) / HR_PAGE_TOKENS; page <= last_page; page++) {
         const uint8_t *kv = find_head<SIZE, Q8>(a, token, page, head / (a.heads / a.kv_heads));
         for (int at = threadIdx.x * 128; at < HEAD_BYTES<SIZE, Q8>; at += blockDim.x * 128)
             prefetch_l1(kv + at);
@@ -73,12 +55,7 @@ static __global__ void __launch_bounds__(32 * WARPS) run_kernel(ARGUMENTS hr_cud
             for (int t = 0; t < KEY_TILES; t++)
                 add_scores(scores[t], queries[chunk][0], queries[chunk][1], decoded(load_keys<SIZE, Q8>(kv, t, chunk)));
         }
-        const int start = page * HR_PAGE_TOKENS;
-        const span_weights span =
-            weigh<2>(scores, a, {first_seen(a, position + rows[0]) - start, first_seen(a, position + rows[1]) - start},
-                     {last[0] - start, last[1] - start});
-        folds[0].open_span(span.maximum[0], span.sum[0]);
-        folds[1].open_span(span.maximum[1], span.sum[1]);
+        const span_weights span = rows.weigh_page(a, scores, page, folds);
         UNROLL
         for (int t = 0; t < VALUE_TILES; t++) {
             float mixed[4];
@@ -89,13 +66,7 @@ static __global__ void __launch_bounds__(32 * WARPS) run_kernel(ARGUMENTS hr_cud
                 totals[t][j] = folds[j / 2].add(totals[t][j], mixed[j]);
         }
     }
-    UNROLL
-    for (int side = 0; side < 2; side++)
-        if (quad_id() + 8 * side < tokens)
-            store_result<SIZE, VALUE_TILES>(a, token + rows[side], head, first_tile * 8 + 2 * quad_lane(),
-                                            folds[side].factor(), [&](int t) {
-                                                return float2{totals[t][2 * side], totals[t][2 * side + 1]};
-                                            });
+    rows.store(a, first_tile, totals, folds);
 }
 
 /* A warp takes one query, in every kind of step. A lane scores two keys of a span, and mixes its share of the values.
@@ -153,8 +124,7 @@ static void queue_store(head_form<SIZE, Q8>, hr_cuda_queue *queue, const hr_cuda
 
 void hr_cuda_queue_store(hr_cuda_queue *queue, const hr_cuda_attention *attention, int tokens)
 {
-    if (!attention->fused || attention->block_count != 0)
-        with_head_form(*attention, [&](auto form) { queue_store(form, queue, *attention, tokens); });
+    with_head_form(*attention, [&](auto form) { queue_store(form, queue, *attention, tokens); });
 }
 
 template <int SIZE, bool Q8>
@@ -162,6 +132,8 @@ static void queue_runs(head_form<SIZE, Q8>, hr_cuda_queue *queue, const hr_cuda_
 {
     if (a.exact)
         launch(queue, exact_kernel<SIZE>, dim3(tokens, a.heads), 32, 0, a);
+    else if (a.block_count != 0 && queue->has_wgmma && SIZE <= 128 && !Q8 && a.head_size % 2 == 0)
+        hr_cuda_queue_attention_hopper(queue, a);
     else if (a.block_count != 0)
         launch(queue, run_kernel<SIZE, Q8>, dim3(ceil_div(a.heads, WARPS), ceil_div(a.head_size, 128), a.block_count),
                32 * WARPS, 0, a);

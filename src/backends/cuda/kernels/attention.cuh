@@ -14,7 +14,7 @@
 
 #include "backends/cuda/kernels/attention_q8.cuh"
 
-enum { KEY_TILES = HR_PAGE_TOKENS / 8 };
+enum { KEY_TILES = HR_PAGE_TOKENS / 8, RUN_TOKENS = 16 };
 constexpr float LOG2_E = 1.44269504F;
 
 /* The padded size of a head, and the type of the cache. Each has kernels of its own. */
@@ -191,13 +191,14 @@ static __device__ __noinline__ void store_odd_pair(const hr_cuda_attention &a, i
 }
 
 /* Writes a lane's pairs of one query's result: pair(t) is its values from `first` + 8t. */
-template <int SIZE, int TILES, typename Pair>
+template <int TILES, bool IS_EVEN = false, typename Pair>
 DEVICE void store_result(const hr_cuda_attention &a, int token, int head, int first, float factor, Pair pair)
 {
-    if (a.head_size == SIZE) {
+    if (IS_EVEN || a.head_size % 2 == 0) {
         UNROLL
         for (int t = 0; t < TILES; t++)
-            store_pair(a.out, token, head * SIZE + first + 8 * t, pair(t).x * factor, pair(t).y * factor);
+            if (first + 8 * t < a.head_size)
+                store_pair(a.out, token, head * a.head_size + first + 8 * t, pair(t).x * factor, pair(t).y * factor);
     } else {
         UNROLL
         for (int t = 0; t < TILES; t++)
@@ -337,6 +338,70 @@ DEVICE folded start_fold(const hr_cuda_attention &a, int head)
     return a.sinks != NULL ? folded{fmaxf(a.sinks[head] * LOG2_E, -FLT_MAX), 1} : folded{};
 }
 
+/* Up to RUN_TOKENS neighbouring tokens of one query head, as the rows of a warp's mma. A spare row repeats the last. */
+struct query_rows {
+    int token, tokens, head;
+    int first[2], last[2]; /* the positions that this lane's two rows see */
+
+    __device__ __forceinline__ query_rows(const hr_cuda_attention &a, int token, int tokens, int head)
+        : token(token), tokens(tokens), head(head)
+    {
+        UNROLL
+        for (int side = 0; side < 2; side++) {
+            first[side] = first_seen(a, a.places[token_of(side)].position);
+            last[side] = last_seen(a, token_of(side));
+        }
+    }
+
+    __device__ __forceinline__ int token_of(int side) const
+    {
+        return token + min(quad_id() + 8 * side, tokens - 1);
+    }
+
+    template <bool Q8> __device__ __forceinline__ uint4 load(const hr_cuda_attention &a, int side, int chunk) const
+    {
+        const int start = chunk * 32 + quad_lane() * 8;
+        const float *query = a.queries + ((size_t)token_of(side) * a.heads + head) * a.head_size + start;
+        float q[8];
+        if (a.head_size % 32 == 0 && start < a.head_size) {
+            *(float4 *)q = ((const float4 *)query)[0];
+            *(float4 *)(q + 4) = ((const float4 *)query)[1];
+        } else {
+            UNROLL
+            for (int i = 0; i < 8; i++)
+                q[i] = start + i < a.head_size ? query[i] : 0;
+        }
+        return round_query<Q8>(a, start, q);
+    }
+
+    /* Also opens the span in both folds. */
+    __device__ __forceinline__ span_weights weigh_page(const hr_cuda_attention &a, float (&scores)[KEY_TILES][4],
+                                                       int page, folded (&folds)[2]) const
+    {
+        const int start = page * HR_PAGE_TOKENS;
+        const span_weights span =
+            weigh<2>(scores, a, {first[0] - start, first[1] - start}, {last[0] - start, last[1] - start});
+        folds[0].open_span(span.maximum[0], span.sum[0]);
+        folds[1].open_span(span.maximum[1], span.sum[1]);
+        return span;
+    }
+
+    /* `totals` are those of TILES times 8 values, from `first_tile` times 8. */
+    template <bool IS_EVEN = false, int TILES>
+    __device__ __forceinline__ void store(const hr_cuda_attention &a, int first_tile, const float (&totals)[TILES][4],
+                                          const folded (&folds)[2]) const
+    {
+        UNROLL
+        for (int side = 0; side < 2; side++)
+            if (quad_id() + 8 * side < tokens)
+                store_result<TILES, IS_EVEN>(a, token_of(side), head, first_tile * 8 + 2 * quad_lane(),
+                                             folds[side].factor(), [&](int t) {
+                                                 return float2{totals[t][2 * side], totals[t][2 * side + 1]};
+                                             });
+    }
+};
+
 void hr_cuda_queue_attention_alone(hr_cuda_queue *queue, const hr_cuda_attention &a);
+void hr_cuda_queue_attention_hopper(hr_cuda_queue *queue, const hr_cuda_attention &a);
 
 #endif

@@ -1,11 +1,11 @@
-/* Attention for a token that is alone in its run, as in decoding.
+/* Attention for a token that is alone in its run, as in decoding, and for each token of a short run.
  *
  * A block takes one token and one KV head, with up to 8 of its query heads as the rows. Its four warps share the keys
  * of a span for the scores, and the head's values for the mix. A short context is folded in the block. The spans of
  * a long one are shared among blocks, and a second kernel folds them. */
 #include "backends/cuda/kernels/attention.cuh"
 
-enum { WARPS = 4, ROWS = 8, FOLD_WARPS = 4, FOLD_SPANS = 32 * FOLD_WARPS };
+enum { WARPS = 4, ROWS = 8, FOLD_WARPS = 24 /* at most */ };
 static_assert(WARPS + 1 <= MOST_HEAD_WARPS);
 
 /* A warp's quarter of a span. */
@@ -34,11 +34,12 @@ template <int SIZE> struct alone_shared {
 };
 
 template <int SIZE, bool Q8>
-DEVICE void prepare_query(const hr_cuda_attention &a, const head_pairs<SIZE> &pairs, int token, int head, uint4 *row)
+DEVICE void prepare_query(const hr_cuda_attention &a, const head_pairs<SIZE> &pairs, bool fused, int token, int head,
+                          uint4 *row)
 {
     const float *query = a.queries + (size_t)(token * a.heads + head) * a.head_size;
     float2 own[SIZE / 64];
-    if (a.fused) {
+    if (fused) {
         pairs.finish(a, token, query, own);
     } else {
         UNROLL
@@ -97,6 +98,7 @@ static __global__ void __launch_bounds__(32 * (WARPS + 1)) alone_kernel(ARGUMENT
     __shared__ alone_shared<SIZE> shared;
     let_next_kernel_start();
     const int token = a.work[blockIdx.z], position = a.places[token].position;
+    const bool fused = a.fused && a.places[token].alone;
     const int group = a.heads / a.kv_heads, parts = ceil_div(group, ROWS);
     const int kv_head = blockIdx.y / parts, first_row = blockIdx.y % parts * ROWS;
     const int first_head = kv_head * group + first_row, rows = min(group - first_row, ROWS);
@@ -114,7 +116,7 @@ static __global__ void __launch_bounds__(32 * (WARPS + 1)) alone_kernel(ARGUMENT
                 prefetch_l2(head + at);
         }
         wait_for_earlier_kernels();
-        if (a.fused && a.keys != NULL && last_page == own_page)
+        if (fused && a.keys != NULL && last_page == own_page)
             store_kv<SIZE, Q8>(a, pairs, token, kv_head, position % HR_PAGE_TOKENS, false, last_head);
         return barrier_arrive(2, WARPS + 1);
     }
@@ -130,7 +132,7 @@ static __global__ void __launch_bounds__(32 * (WARPS + 1)) alone_kernel(ARGUMENT
     wait_for_earlier_kernels();
     ROLLED
     for (int row = warp_id(); row < rows; row += WARPS)
-        prepare_query<SIZE, Q8>(a, pairs, token, first_head + row, shared.queries[row]);
+        prepare_query<SIZE, Q8>(a, pairs, fused, token, first_head + row, shared.queries[row]);
     barrier_wait(2, WARPS + 1);
     if (first_page == own_page) {
         operands.take_keys(last_head);
@@ -163,7 +165,7 @@ static __global__ void __launch_bounds__(32 * (WARPS + 1)) alone_kernel(ARGUMENT
         }
     }
     if (a.spans == 0 && quad_id() < rows)
-        store_result<SIZE, SIZE / 32>(a, token, head, first_value, fold.factor(), [&](int t) { return totals[t]; });
+        store_result<SIZE / 32>(a, token, head, first_value, fold.factor(), [&](int t) { return totals[t]; });
 }
 
 /* The largest of `own` over the threads before this one. `*all` becomes the largest so far, and counts as before. */
@@ -177,18 +179,16 @@ DEVICE float maximum_before(float own, float *all, float *shared)
     own = __shfl_up_sync(ALL_LANES, own, 1);
     float before = lane_id() == 0 ? *all : fmaxf(*all, own);
     __syncthreads();
-    UNROLL
-    for (int w = 0; w < FOLD_WARPS; w++) {
-        before = w < warp_id() ? fmaxf(before, shared[w]) : before;
-        *all = fmaxf(*all, shared[w]);
-    }
+    const float theirs = lane_id() < blockDim.x / 32 ? shared[lane_id()] : -FLT_MAX;
+    before = fmaxf(before, lanes_max(lane_id() < warp_id() ? theirs : -FLT_MAX));
+    *all = fmaxf(*all, lanes_max(theirs));
     return before;
 }
 
 /* A block folds 32 values of one head. The fold is a chain, so each warp first loads 32 spans and finds their factors,
  * which follow from the running maximum alone; then the chain passes from warp to warp. An empty span changes no bit.
  */
-template <int SIZE> static __global__ void __launch_bounds__(FOLD_SPANS) fold_kernel(ARGUMENTS hr_cuda_attention a)
+template <int SIZE> static __global__ void __launch_bounds__(32 * FOLD_WARPS) fold_kernel(ARGUMENTS hr_cuda_attention a)
 {
     __shared__ float maxima[FOLD_WARPS];
     __shared__ float4 factors[FOLD_WARPS][32]; /* keep, take and the span's sum */
@@ -201,7 +201,7 @@ template <int SIZE> static __global__ void __launch_bounds__(FOLD_SPANS) fold_ke
         chain[lane_id()] = {0, start.sum};
     wait_for_earlier_kernels();
     float maximum = start.maximum;
-    for (int first = 0; first < spans; first += FOLD_SPANS) {
+    for (int first = 0; first < spans; first += blockDim.x) {
         const float *partials = find_partial<SIZE>(a, blockIdx.z, blockIdx.y, first + 32 * warp_id());
         const int count = spans - first - 32 * warp_id();
         const float2 own =
@@ -215,7 +215,7 @@ template <int SIZE> static __global__ void __launch_bounds__(FOLD_SPANS) fold_ke
         factors[warp_id()][lane_id()] = {fold.keep, fold.take, own.y};
         __syncwarp();
         ROLLED
-        for (int w = 0; w < min(ceil_div(spans - first, 32), (int)FOLD_WARPS); w++) {
+        for (int w = 0; w < min(ceil_div(spans - first, 32), (int)blockDim.x / 32); w++) {
             if (warp_id() == w) {
                 float2 total = chain[lane_id()];
                 UNROLL
@@ -243,8 +243,8 @@ static void queue_alone(head_form<SIZE, Q8>, hr_cuda_queue *queue, const hr_cuda
            32 * (WARPS + 1), 0, a, share);
     if (a.spans == 0)
         return;
-    keep_first_cache(queue, fold_kernel<SIZE>);
-    launch(queue, fold_kernel<SIZE>, dim3(ceil_div(a.head_size, 32), a.heads, a.alone_count), FOLD_SPANS, 0, a);
+    launch(queue, fold_kernel<SIZE>, dim3(ceil_div(a.head_size, 32), a.heads, a.alone_count),
+           32 * min(ceil_div(a.spans, 32), (int)FOLD_WARPS), 0, a);
 }
 
 void hr_cuda_queue_attention_alone(hr_cuda_queue *queue, const hr_cuda_attention &a)

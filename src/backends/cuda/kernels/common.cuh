@@ -27,27 +27,36 @@ BOTH constexpr int round_up(int value, int unit)
     return ceil_div(value, unit) * unit;
 }
 
+enum { BLOCK_OVERHEAD = 1024 }; /* bytes of shared memory that the driver takes for each block */
+
+/* What a launch may ask for. It leaves room for a few variables. */
+static inline int most_shared_bytes(const hr_cuda_queue *queue)
+{
+    return queue->shared_bytes - 2 * BLOCK_OVERHEAD;
+}
+
 template <typename... Parameters, typename... Arguments>
 static void launch(hr_cuda_queue *queue, void (*kernel)(Parameters...), dim3 grid, int threads, size_t shared_bytes,
                    Arguments... arguments)
 {
-    cudaLaunchAttribute early = {};
-    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    early.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t config = {grid,          dim3(threads), shared_bytes,
-                                       queue->stream, &early,        queue->dependent_launch ? 1U : 0U};
+    cudaLaunchAttribute attributes[2] = {};
+    unsigned count = 0;
+    if (queue->dependent_launch) {
+        attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+        attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+    }
+#if CUDART_VERSION >= 12050
+    if (queue->dependent_launch && queue->shared_part != 0) {
+        attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
+        attributes[count++].val.sharedMemCarveout = 100 * queue->shared_part / queue->shared_bytes;
+    }
+#endif
+    const cudaLaunchConfig_t config = {grid, dim3(threads), shared_bytes, queue->stream, attributes, count};
+    if (queue->failure == cudaSuccess && shared_bytes > 32 << 10) /* 48 KB, with the variables, need no asking */
+        queue->failure =
+            cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most_shared_bytes(queue));
     if (queue->failure == cudaSuccess)
         queue->failure = cudaLaunchKernelEx(&config, kernel, arguments...);
-}
-
-/* Shared memory and the first cache are one store, and its split can change only while a processor is empty, which in a
- * chain of dependent launches it never is. A small kernel would take room for many blocks, and leave the products after
- * it too little cache for the loads that they keep in flight. */
-template <typename... Parameters> static void keep_first_cache(hr_cuda_queue *queue, void (*kernel)(Parameters...))
-{
-    constexpr int shared_percent = 28; /* 64 KB on Hopper, as the products need */
-    if (queue->failure == cudaSuccess)
-        queue->failure = cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, shared_percent);
 }
 
 DEVICE void let_next_kernel_start()

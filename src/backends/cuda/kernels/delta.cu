@@ -218,6 +218,5 @@ static __global__ void __launch_bounds__(THREADS) delta_kernel(ARGUMENTS hr_cuda
 
 void hr_cuda_queue_delta(hr_cuda_queue *queue, const hr_cuda_delta *delta, int work_count)
 {
-    keep_first_cache(queue, delta_kernel);
     launch(queue, delta_kernel, dim3(delta->value_heads, work_count), THREADS, 0, *delta);
 }

@@ -45,6 +45,14 @@ static inline int token_blocks_of(const hr_cuda_product &p, int size)
     return p.jobs != NULL ? p.job_count : ceil_div(p.tokens, size);
 }
 
+static inline int most_segments_of(const hr_cuda_product &p)
+{
+    int segments = 0;
+    for (int i = 0; i < p.count; i++)
+        segments = max(segments, p.terms[i].weight.segments);
+    return segments;
+}
+
 /* The shared memory that the codebooks of a launch need. */
 static inline int most_codebook_bytes(const hr_cuda_product &p)
 {
@@ -133,30 +141,54 @@ DEVICE row_weights load_row_weights(const hr_cuda_term &term, int expert, int ro
     return weights;
 }
 
-/* Which of a fragment's values exist, and where the first lies in rows of f32. */
+/* Where the values of some fragments of one row of tiles lie, and which of them exist. Fragment g has the next 8
+ * tokens, so a lane's value j of it is row + 8 * (j / 2) and token + 8 * g + j % 2. */
 struct fragment_place {
     int row, token;
-    bool exists[4];
-    size_t index;
+    int tokens[2]; /* from this lane's first to the job's end, for each side; none where the row does not exist */
 
     __device__ __forceinline__ fragment_place(const hr_cuda_job &job, const hr_cuda_term &term, int row_tile,
                                               int first_token)
-        : row(fragment_row(term, row_tile, 0)), token(first_token + 2 * quad_lane()),
-          index((size_t)(uint32_t)token * (uint32_t)term.out.width + (uint32_t)row)
+        : row(fragment_row(term, row_tile, 0)),
+          token(first_token + 2 * quad_lane()), tokens{row < term.weight.rows ? job.end - token : 0,
+                                                       row + 8 < term.weight.rows && !term.weight.gated
+                                                           ? job.end - token
+                                                           : 0}
+    {
+    }
+
+    __device__ __forceinline__ bool exists(int g, int j) const
+    {
+        return 8 * g + j % 2 < tokens[j / 2];
+    }
+
+    /* Calls function(item, g, j) for each value that exists. The lane's first item is at `first`, and `token_step` and
+     * `side_step` lead to the others. */
+    template <int COUNT, typename Item, typename Function>
+    __device__ __forceinline__ void each(Item *first, int token_step, int side_step, Function function) const
     {
         UNROLL
-        for (int j = 0; j < 4; j++)
-            exists[j] = row + j / 2 * 8 < term.weight.rows && token + j % 2 < job.end && (j < 2 || !term.weight.gated);
+        for (int i = 0; i < 2 * COUNT; i++, first += i % 2 ? token_step : 7 * token_step) {
+            UNROLL
+            for (int j = i % 2; j < 4; j += 2)
+                if (exists(i / 2, j))
+                    function(first[j / 2 * side_step], i / 2, j);
+        }
+    }
+
+    template <int COUNT, typename Function>
+    __device__ __forceinline__ void each_value(hr_cuda_rows rows, Function function) const
+    {
+        each<COUNT>(rows.values + (size_t)token * rows.width + row, rows.width, 8, function);
     }
 };
 
-/* The values that a fragment is added to. Loading them apart lets several loads overlap. */
-DEVICE void load_operands(const hr_cuda_term &term, const fragment_place &at, float (&operands)[4])
+/* The values that fragments are added to. Loading them apart lets the loads overlap other work. */
+template <int COUNT>
+DEVICE void load_operands(const hr_cuda_term &term, const fragment_place &at, float (&operands)[COUNT][4])
 {
-    UNROLL
-    for (int j = 0; j < 4; j++)
-        operands[j] =
-            term.accumulate && at.exists[j] ? (term.out.values + at.index + j % 2 * term.out.width)[j / 2 * 8] : 0;
+    if (term.accumulate)
+        at.each_value<COUNT>(term.out, [&](float value, int g, int j) { operands[g][j] = value; });
 }
 
 /* activation(x) * factor, for SiLU and tanh GELU. */
@@ -218,80 +250,88 @@ static __device__ __noinline__ void offer_best(unsigned long long *slots, int sl
         atomicMax(&slots[slot], key);
 }
 
-DEVICE void store_squares(const hr_cuda_term &term, int row_tile, const fragment_place &at, const float (&values)[4])
+template <int COUNT>
+DEVICE void store_squares(const hr_cuda_term &term, int row_tile, const fragment_place &at, const float (*values)[4])
 {
+    const int stride = squares_stride(term.out.width);
+    float *squares = term.norm.squares + (size_t)at.token * stride + row_tile;
     UNROLL
-    for (int i = 0; i < 2; i++) {
-        const float upper = at.exists[i] ? values[i] : 0, lower = at.exists[2 + i] ? values[2 + i] : 0;
+    for (int i = 0; i < 2 * COUNT; i++) {
+        const int g = i / 2, j = i % 2;
+        const float upper = at.exists(g, j) ? values[g][j] : 0, lower = at.exists(g, 2 + j) ? values[g][2 + j] : 0;
         const float sum = lanes_sum(fmaf(lower, lower, upper * upper), 4);
-        if (quad_id() == 0 && at.exists[i])
-            term.norm.squares[(at.token + i) * squares_stride(term.out.width) + row_tile] = sum;
+        if (quad_id() == 0 && at.exists(g, j))
+            squares[(8 * g + j) * stride] = sum;
     }
 }
 
-DEVICE void finish_fragment(const hr_cuda_product &p, const hr_cuda_term &term, int row_tile, const fragment_place &at,
-                            const float (&sums)[4], float2 scales, const row_weights &weights,
-                            const float (&operands)[4])
+template <int COUNT>
+DEVICE void activate_fragments(const hr_cuda_term &term, const fragment_place &at, float (*values)[4])
 {
-    const float lift = p.x.rounded != NULL ? term.weight.lift : 1;
-    float values[4];
-    UNROLL
-    for (int j = 0; j < 4; j++)
-        values[j] = sums[j] * lift * (j % 2 ? scales.y : scales.x) * term.alpha + weights.bias[j / 2];
-    if (p.best != NULL) {
+    if (term.weight.gated && (term.activation == HR_SILU || term.activation == HR_GELU_TANH)) {
         UNROLL
-        for (int i = 0; i < 2; i++)
-            if (i < p.tokens)
-                offer_best(p.best + (size_t)(at.token + i) * HR_BEST_SLOTS, row_tile % 16, at.row, p.skip, at.exists[i],
-                           at.exists[2 + i], values[i], values[2 + i]);
-    }
-    if (term.weight.gated) {
-        const bool is_usual = term.activation == HR_SILU || term.activation == HR_GELU_TANH;
+        for (int i = 0; i < 2 * COUNT; i++)
+            values[i / 2][i % 2] = activate(values[i / 2][i % 2], values[i / 2][2 + i % 2], term.activation);
+    } else if (term.weight.gated) {
         UNROLL
-        for (int i = 0; i < 2; i++)
-            values[i] = is_usual ? activate(values[i], values[2 + i], term.activation)
-                                 : activate_any(values[i], values[2 + i], term.activation);
+        for (int i = 0; i < 2 * COUNT; i++)
+            values[i / 2][i % 2] = activate_any(values[i / 2][i % 2], values[i / 2][2 + i % 2], term.activation);
     } else if (term.activation != HR_IDENTITY || term.addends != NULL || term.factors != NULL) {
         UNROLL
-        for (int j = 0; j < 4; j++)
-            if (at.exists[j])
-                values[j] = finish_value(term, at.token + j % 2, at.row + j / 2 * 8, values[j]);
+        for (int i = 0; i < 4 * COUNT; i++)
+            if (const int g = i / 4, j = i % 4; at.exists(g, j))
+                values[g][j] = finish_value(term, at.token + 8 * g + j % 2, at.row + j / 2 * 8, values[g][j]);
     }
-    UNROLL
-    for (int j = 0; j < 4; j++)
-        values[j] += operands[j];
-    if (term.out.values != NULL) {
-        UNROLL
-        for (int j = 0; j < 4; j++)
-            if (at.exists[j])
-                (term.out.values + at.index + j % 2 * term.out.width)[j / 2 * 8] = values[j];
-    }
-    if (term.out.rounded != NULL) { /* 8 rows on is the lane's next word, 32 places on */
-        uint16_t *rounded = term.out.rounded + rounded_index(term.out.width, at.token, at.row);
-        UNROLL
-        for (int j = 0; j < 4; j++)
-            if (at.exists[j])
-                (rounded + j % 2 * rounded_stride(term.out.width))[j / 2 * 32] =
-                    two_bf16(values[j] * weights.norm[j / 2], 0);
-    }
-    if (term.norm.squares != NULL)
-        store_squares(term, row_tile, at, values);
 }
 
-/* Finishes a row of tiles for COUNT groups of 8 tokens, whose input scales are given for each lane of a quad. */
-template <int COUNT>
-DEVICE void finish_fragments(const hr_cuda_product &p, const hr_cuda_term &term, const hr_cuda_job &job, int row_tile,
-                             int first_token, const float (*sums)[4], const float2 (*scales)[4])
+/* Turns the sums of COUNT fragments into results, and writes those. scale(g) gives this lane's input scales. Each
+ * option is asked for once, and not for each fragment, so that the fragments' loads and arithmetic overlap. */
+template <int COUNT, typename Scale>
+DEVICE void finish_fragments(const hr_cuda_product &p, const hr_cuda_term &term, int row_tile, const fragment_place &at,
+                             float (*values)[4], Scale scale, const row_weights &weights,
+                             const float (&operands)[COUNT][4])
+{
+    const float lift = p.x.rounded != NULL ? term.weight.lift : 1;
+    UNROLL
+    for (int g = 0; g < COUNT; g++) {
+        const float2 scales = scale(g);
+        UNROLL
+        for (int j = 0; j < 4; j++)
+            values[g][j] = values[g][j] * lift * (j % 2 ? scales.y : scales.x) * term.alpha + weights.bias[j / 2];
+    }
+    if (p.best != NULL) {
+        UNROLL
+        for (int i = 0; i < 2 * COUNT; i++)
+            if (const int g = i / 2, j = i % 2; i < p.tokens)
+                offer_best(p.best + (size_t)(at.token + 8 * g + j) * HR_BEST_SLOTS, row_tile % 16, at.row, p.skip,
+                           at.exists(g, j), at.exists(g, 2 + j), values[g][j], values[g][2 + j]);
+    }
+    activate_fragments<COUNT>(term, at, values);
+    if (term.accumulate) {
+        UNROLL
+        for (int i = 0; i < 4 * COUNT; i++)
+            values[i / 4][i % 4] += operands[i / 4][i % 4];
+    }
+    if (term.out.values != NULL)
+        at.each_value<COUNT>(term.out, [&](float &to, int g, int j) { to = values[g][j]; });
+    if (term.out.rounded != NULL) /* 8 rows on is the lane's next word, 32 places on */
+        at.each<COUNT>(term.out.rounded + rounded_index(term.out.width, at.token, at.row),
+                       rounded_stride(term.out.width), 32,
+                       [&](uint16_t &to, int g, int j) { to = two_bf16(values[g][j] * weights.norm[j / 2], 0); });
+    if (term.norm.squares != NULL)
+        store_squares<COUNT>(term, row_tile, at, values);
+}
+
+/* The same, where nothing was loaded ahead. */
+template <int COUNT, typename Scale>
+DEVICE void load_and_finish(const hr_cuda_product &p, const hr_cuda_term &term, const hr_cuda_job &job, int row_tile,
+                            int first_token, float (*sums)[4], Scale scale)
 {
     const row_weights weights = load_row_weights(term, job.expert, row_tile);
-    float operands[COUNT][4];
-    UNROLL
-    for (int g = 0; g < COUNT; g++)
-        load_operands(term, fragment_place(job, term, row_tile, first_token + 8 * g), operands[g]);
-    UNROLL
-    for (int g = 0; g < COUNT; g++)
-        finish_fragment(p, term, row_tile, fragment_place(job, term, row_tile, first_token + 8 * g), sums[g],
-                        scales[g][quad_lane()], weights, operands[g]);
+    const fragment_place at(job, term, row_tile, first_token);
+    float operands[COUNT][4] = {};
+    load_operands(term, at, operands);
+    finish_fragments<COUNT>(p, term, row_tile, at, sums, scale, weights, operands);
 }
 
 #endif

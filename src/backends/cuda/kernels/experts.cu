@@ -145,7 +145,6 @@ void hr_cuda_queue_routing(hr_cuda_queue *queue, const hr_cuda_routing *routing,
     launch(queue, kernel, ceil_div(tokens, CHOOSE_WARPS), 32 * min(tokens, CHOOSE_WARPS), 0, *routing, tokens);
     if (tokens == 1)
         return;
-    keep_first_cache(queue, sort_kernel);
     launch(queue, sort_kernel, 1, SORT_THREADS, 0, *routing, tokens * routing->used);
 }
 

@@ -36,13 +36,18 @@ DEVICE uint32_t permute(uint32_t low, uint32_t high, uint32_t selectors)
     return result;
 }
 
-/* The end of the shared memory that the launch asked for. */
+/* The start and the end of the shared memory that the launch asked for. */
+DEVICE uint8_t *shared_start()
+{
+    extern __shared__ __align__(128) uint8_t launch_memory[];
+    return launch_memory;
+}
+
 DEVICE uint8_t *shared_end()
 {
-    extern __shared__ __align__(16) uint8_t shared_start[];
     uint32_t size;
     asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(size));
-    return shared_start + size;
+    return shared_start() + size;
 }
 
 #endif

@@ -6,6 +6,8 @@
  * epilogue. */
 static int most_segments(int row_tiles, int columns)
 {
+    if (row_tiles <= 16) /* such as a router, whose time is that of one warp */
+        return 16;
     switch (ceil_div(row_tiles, 132)) {
     case 1:
         return columns > 4096 ? 12 : 8;

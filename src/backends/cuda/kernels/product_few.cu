@@ -1,77 +1,74 @@
-/* Products for a few tokens, where memory sets the pace, and for any number at HR_EXACT.
+/* Products for up to 8 tokens, where memory sets the pace, and for any number at HR_EXACT.
  *
- * A block takes some rows of tiles in turn. Each of its summing warps owns one segment of K, and keeps a few tiles on
- * the way at all times: from before it waits for the input, and across the end of a row. One more warp adds the
+ * A block takes some rows of tiles in turn. Each of its summing warps owns one segment of K, and keeps a ring of tiles
+ * on the way at all times: from before it waits for the input, and across the end of a row. One more warp adds the
  * segments and runs the epilogue meanwhile. The weights are the 16-row operand of the tensor core, and tokens its 8
  * columns.
  *
  * Order: a segment is one chain of mma from zero, word by word. The segments are then added from left to right.
  * product_many.cu does the same, and so gives the same bits. */
 #include "backends/cuda/kernels/epilogue.cuh"
+#include "backends/cuda/kernels/tile_ring.cuh"
+
+enum few_kind { ONE_TOKEN, EIGHT_TOKENS, EXACT };
 
 enum {
-    EXACT = 0, /* these two stand in place of a number of groups of 8 tokens */
-    ONE_TOKEN = -1,
-    RING_SIZE = 128, /* of 16 bytes: 1,024 columns of one token */
+    HELD_WORDS = 32, /* of one token, which a warp keeps in shared memory */
     GIVEN = 1,       /* barriers */
     TAKEN = 3,
     CODEBOOK_SHARED = 5,
-    FEW_TOKENS = 96,      /* past this, decoding each tile again for every 32 tokens costs more than the other kernel */
-    FEW_RARE_TOKENS = 64, /* and for every 16 */
+    RESIDENT_WARPS = 20, /* on a processor */
+    /* A processor's weights on the way. With more, memory is no busier, and activations wait in its queues. */
+    FLIGHT_BYTES = 74 << 10,
+    SPARE_BYTES = 16 << 10, /* of shared memory, so that an attention or a norm can start beside a product */
+    MANY_TOKENS = 64,       /* past this, Hopper's kernel has blocks enough */
 };
 
-/* Warps on a processor, which leaves each 96 or 128 registers. */
-BOTH constexpr int resident_warps(int groups)
-{
-    return groups <= 1 ? 20 : 16;
-}
+/* Shared memory is the sums that are handed over, one token's activations, and the rings of weights. */
+struct few_layout {
+    int input_start, input_bytes; /* of the first warp's, and of each */
+    ring_layout rings;
+};
 
-BOTH constexpr int fragments_of(int groups)
+/* A warp's sums. With one token, all the lanes of a quad have the same two. */
+BOTH constexpr int handed_bytes(few_kind kind)
 {
-    return groups < 1 ? 1 : groups;
+    return kind == ONE_TOKEN ? 8 * sizeof(float2) : 32 * sizeof(float4);
 }
-
-/* Each tile in flight is one more copy of its decoder. A rare type's takes long enough for the other warps to hide a
- * load behind it. */
-BOTH constexpr int depth_of(hr_type type, int groups)
-{
-    return groups > 1 && is_rare(type) ? 8 / format_of(type).words : groups > 2 ? 2 : format_of(type).depth;
-}
-
-extern __shared__ float4 partials[]; /* [segments, 2, fragments, lanes], and then for one token each segment's ring */
 
 /* A block's work, and its hand-over of sums. Rounds take turns between two sets of barriers and of shared memory. */
-template <int FRAGMENTS> struct block_work {
+template <few_kind KIND> struct block_work {
     int row_tile, row_step, rounds;
     hr_cuda_job job;
     int segment, segments; /* the finishing warp's segment is -1 */
 
-    __device__ __forceinline__ float4 *partial(int round, int which, int fragment) const
+    __device__ __forceinline__ uint8_t *handed(int round, int which) const
     {
-        return &partials[((which * 2 + round % 2) * FRAGMENTS + fragment) * 32 + lane_id()];
+        return shared_start() + (which * 2 + round % 2) * handed_bytes(KIND);
     }
 
-    __device__ __forceinline__ void hand_over(int round, float (&sums)[FRAGMENTS][4]) const
+    __device__ __forceinline__ void hand_over(int round, const float (&sums)[4]) const
     {
         if (round >= 2)
             barrier_wait(TAKEN + round % 2, segments + 1);
-        UNROLL
-        for (int f = 0; f < FRAGMENTS; f++) {
-            *partial(round, segment, f) = {sums[f][0], sums[f][1], sums[f][2], sums[f][3]};
-            sums[f][0] = sums[f][1] = sums[f][2] = sums[f][3] = 0;
-        }
+        if constexpr (KIND == ONE_TOKEN)
+            ((float2 *)handed(round, segment))[quad_id()] = {sums[0], sums[2]};
+        else
+            ((float4 *)handed(round, segment))[lane_id()] = {sums[0], sums[1], sums[2], sums[3]};
         barrier_arrive(GIVEN + round % 2, segments + 1);
     }
 
-    __device__ __forceinline__ void take(int round, float (&totals)[FRAGMENTS][4]) const
+    __device__ __forceinline__ void take(int round, float (&totals)[4]) const
     {
         barrier_wait(GIVEN + round % 2, segments + 1);
         UNROLL_4
         for (int i = 0; i < segments; i++) {
-            UNROLL
-            for (int f = 0; f < FRAGMENTS; f++) {
-                const float4 part = *partial(round, i, f);
-                totals[f][0] += part.x, totals[f][1] += part.y, totals[f][2] += part.z, totals[f][3] += part.w;
+            if constexpr (KIND == ONE_TOKEN) {
+                const float2 part = ((const float2 *)handed(round, i))[quad_id()];
+                totals[0] += part.x, totals[2] += part.y;
+            } else {
+                const float4 part = ((const float4 *)handed(round, i))[lane_id()];
+                totals[0] += part.x, totals[1] += part.y, totals[2] += part.z, totals[3] += part.w;
             }
         }
         if (round + 2 < rounds)
@@ -79,59 +76,63 @@ template <int FRAGMENTS> struct block_work {
     }
 };
 
-/* Calls `function` on each item until it gives false. A loop with such an exit would not be unrolled, and the items
- * would leave the registers. */
-template <int FIRST = 0, typename Item, int COUNT, typename Function>
-DEVICE bool while_true(Item (&items)[COUNT], Function function)
-{
-    if constexpr (FIRST == COUNT)
-        return true;
-    else
-        return function(items[FIRST]) && while_true<FIRST + 1>(items, function);
-}
+/* A warp's activations. Both kinds are made after the wait. Those of 8 tokens come through the first cache, which the
+ * blocks of a processor share, and are loaded a run of words ahead. */
+template <few_kind KIND, int WORDS> struct warp_input {
+    static constexpr int RUN = WORDS < 4 ? WORDS : 4;
+    const uint4 *x;
+    int at = 0, end; /* of the next run, and of the segment */
+    uint4 now[RUN], next[RUN];
 
-/* A warp's activations, read through the first cache. Both kinds of input are made after the wait. */
-template <int GROUPS, int WORDS, int DEPTH> struct warp_input {
-    const uint4 *rounded;
-    uint32_t x[GROUPS]; /* an index takes half the registers of a pointer */
-
-    /* All of it is asked for at once, since each of its cache lines would otherwise be a wait of its own. */
-    __device__ __forceinline__ warp_input(const hr_cuda_product &p, const block_work<GROUPS> &work, int first,
-                                          int count)
-        : rounded((const uint4 *)p.x.rounded)
+    __device__ __forceinline__ warp_input(const hr_cuda_product &p, const few_layout &, const block_work<KIND> &work,
+                                          int first, int count)
+        : x(rounded_input(p, work.job, work.job.first + quad_id()) + first * WORDS * 4 + quad_lane()),
+          end(count * WORDS * 4)
     {
-        UNROLL
-        for (int g = 0; g < GROUPS; g++)
-            x[g] = input_row(p, work.job, work.job.first + g * 8 + quad_id()) * (rounded_stride(p.x.width) / 8) +
-                   first * WORDS * 4 + quad_lane();
-        ROLLED
-        for (int line = quad_lane(); line < min(count * WORDS / 2, 64); line += 4) {
-            UNROLL
-            for (int g = 0; g < GROUPS; g++)
-                prefetch_l1(rounded + (x[g] + line * 8));
-        }
+        load_run();
     }
 
-    __device__ __forceinline__ const uint4 *open_tile(int across, int, int group)
+    __device__ __forceinline__ void load_run()
     {
-        return rounded + (x[group] + across * WORDS * 4);
+        UNROLL
+        for (int i = 0; i < RUN; i++)
+            asm volatile("ld.global.v4.u32 {%0,%1,%2,%3}, [%4];"
+                         : "=r"(next[i].x), "=r"(next[i].y), "=r"(next[i].z), "=r"(next[i].w)
+                         : "l"(x + at + i * 4)
+                         : "memory");
+        at = at + RUN * 4 == end ? 0 : at + RUN * 4;
+    }
+
+    __device__ __forceinline__ void open_tile(int, int)
+    {
+    }
+
+    __device__ __forceinline__ uint4 take_word(int word)
+    {
+        if (word % RUN == 0) {
+            UNROLL
+            for (int i = 0; i < RUN; i++)
+                now[i] = next[i];
+            load_run();
+        }
+        return now[word % RUN];
     }
 };
 
-/* A load from the first cache comes back behind the weights that were asked for before it, which would undo their head
- * start. One token's segment is small, so it is kept in shared memory: whole if it fits, and otherwise in a ring that
- * is filled as far ahead as the weights. Its row follows from the block, which saves a register: see choose_kernel. */
-template <int WORDS, int DEPTH> struct warp_input<ONE_TOKEN, WORDS, DEPTH> {
-    static constexpr int SLOTS = RING_SIZE / (WORDS * 4);
-    static_assert(SLOTS > DEPTH);
+/* One token's segment is small, so it is kept in shared memory: whole if it fits, and otherwise in a ring. Its row
+ * follows from the block, since each job of one token has a row of its own. */
+template <int WORDS> struct warp_input<ONE_TOKEN, WORDS> {
+    static constexpr int SLOTS = HELD_WORDS / WORDS, DEPTH = SLOTS * 3 / 4;
     const uint4 *x;
     uint4 *ring;
+    const uint4 *now;
     int turn = 0;
 
-    __device__ __forceinline__ warp_input(const hr_cuda_product &p, const block_work<1> &work, int first, int count)
+    __device__ __forceinline__ warp_input(const hr_cuda_product &p, const few_layout &layout,
+                                          const block_work<ONE_TOKEN> &work, int first, int count)
         : x((const uint4 *)(p.x.rounded + rounded_index(p.x.width, p.sources != NULL ? 0 : blockIdx.y, 0)) +
             first * WORDS * 4 + lane_id()),
-          ring((uint4 *)partials + work.segments * 2 * 32 + work.segment * RING_SIZE)
+          ring((uint4 *)(shared_start() + layout.input_start + work.segment * layout.input_bytes))
     {
         if (p.is_unrounded) {
             ROLLED
@@ -139,7 +140,7 @@ template <int WORDS, int DEPTH> struct warp_input<ONE_TOKEN, WORDS, DEPTH> {
                 ring[i] = round_eight(p.x.values, rounded_column((first * WORDS * 4 + i) * 8), p.x.width);
         } else {
             UNROLL
-            for (int i = 0; i < RING_SIZE; i += 32)
+            for (int i = 0; i < HELD_WORDS * 4; i += 32)
                 if (i + lane_id() < (count <= SLOTS ? count : DEPTH) * WORDS * 4)
                     copy_async(ring + i + lane_id(), x + i);
         }
@@ -147,85 +148,81 @@ template <int WORDS, int DEPTH> struct warp_input<ONE_TOKEN, WORDS, DEPTH> {
         __syncwarp();
     }
 
-    __device__ __forceinline__ const uint4 *open_tile(int across, int count, int)
+    __device__ __forceinline__ void open_tile(int across, int count)
     {
+        now = ring + (count <= SLOTS ? across : turn & SLOTS - 1) * WORDS * 4 + quad_lane();
         if (count <= SLOTS)
-            return ring + across * WORDS * 4 + quad_lane();
+            return;
         asm volatile("cp.async.wait_group %0;" ::"n"(DEPTH - 1) : "memory");
         __syncwarp();
         const int ahead = across + DEPTH < count ? across + DEPTH : across + DEPTH - count;
         if (lane_id() < WORDS * 4)
             copy_async(ring + (turn + DEPTH & SLOTS - 1) * WORDS * 4 + lane_id(), x + ahead * WORDS * 4);
         asm volatile("cp.async.commit_group;" ::: "memory");
-        return ring + (turn++ & SLOTS - 1) * WORDS * 4 + quad_lane();
+        turn++;
+    }
+
+    __device__ __forceinline__ uint4 take_word(int word) const
+    {
+        return now[word * 4];
     }
 };
 
-template <hr_type TYPE, int GROUPS>
-DEVICE void add_tile(const tile<TYPE> &t, pair_factors<TYPE> factors, const uint4 *(&x)[GROUPS],
-                     float (&sums)[GROUPS][4])
+template <hr_type TYPE, typename Input>
+DEVICE void add_tile(const tile<TYPE> &t, pair_factors<TYPE> factors, Input &x, float (&sums)[4])
 {
     UNROLL
     for (int word = 0; word < format_of(TYPE).words; word++) {
+        const uint4 b = x.take_word(word);
         uint4 a[2];
         decode_fast(t, factors, word, a);
-        UNROLL
-        for (int g = 0; g < GROUPS; g++) {
-            const uint4 b = x[g][word * 4];
-            mma<true>(sums[g], a[0], b.x, b.y);
-            mma<true>(sums[g], a[1], b.z, b.w);
-        }
+        mma<true>(sums, a[0], b.x, b.y);
+        mma<true>(sums, a[1], b.z, b.w);
     }
 }
 
-template <int KIND, hr_type TYPE, int GROUPS>
-DEVICE void sum_fast(tile<TYPE>, const hr_cuda_product &p, const hr_cuda_matrix &weight, const block_work<GROUPS> &work)
+template <few_kind KIND, hr_type TYPE>
+DEVICE void sum_fast(tile<TYPE> t, const hr_cuda_product &p, const few_layout &layout, const hr_cuda_matrix &weight,
+                     const block_work<KIND> &work)
 {
-    constexpr int words = format_of(TYPE).words, depth = depth_of(TYPE, GROUPS);
     const int first = work.segment * weight.segment, count = min(weight.segment, weight.tiles - first);
     const uint8_t *next = job_tile<TYPE>(weight, work.job, work.row_tile, first);
     const int jump = work.row_step * weight.tiles - count + 1;
     int unloaded = count * work.rounds, left_in_row = count;
-    const auto load_next = [&](tile<TYPE> &t) {
+    tile_ring<TYPE> ring(layout.rings, work.segment);
+    const auto load_next = [&](int slot) {
         if (unloaded-- <= 0)
             return;
-        load_tile(t, next);
+        ring.fill(slot, next);
         next += (size_t)(uint32_t)(left_in_row == 1 ? jump : 1) * tile_bytes(TYPE);
         left_in_row = left_in_row == 1 ? count : left_in_row - 1;
     };
-    tile<TYPE> tiles[depth];
-    UNROLL
-    for (int d = 0; d < depth; d++)
-        load_next(tiles[d]);
+    ROLLED
+    for (int slot = 0; slot < ring.slots && unloaded > 0; slot++)
+        load_next(slot);
     if constexpr (format_of(TYPE).coding == POINTS) {
         share_codebook<TYPE>(work.segment * 32 + lane_id(), work.segments * 32);
         barrier_wait(CODEBOOK_SHARED, work.segments);
     }
     wait_for_earlier_kernels();
-    warp_input<KIND, words, depth> input(p, work, first, count);
+    warp_input<KIND, format_of(TYPE).words> input(p, layout, work, first, count);
 
-    float sums[GROUPS][4] = {};
-    int round = 0, across = 0;
-    const auto use_and_refill = [&](tile<TYPE> & t) __attribute__((always_inline))
-    {
-        const uint4 *x[GROUPS];
-        UNROLL
-        for (int g = 0; g < GROUPS; g++)
-            x[g] = input.open_tile(across, count, g);
-        if constexpr (KIND != ONE_TOKEN || TYPE != HR_MXFP4)
-            add_tile(t, {}, x, sums);
-        else if (has_small_scales(t))
-            add_tile(t, {.is_small = true}, x, sums);
-        else
-            add_tile(t, {}, x, sums);
-        load_next(t);
-        if (++across == count) {
-            across = 0;
-            work.hand_over(round++, sums);
+    ROLLED
+    for (int round = 0; round < work.rounds; round++) {
+        float sums[4] = {};
+        ROLLED
+        for (int across = 0; across < count; across++) {
+            input.open_tile(across, count);
+            const int slot = ring.take(t);
+            if constexpr (TYPE != HR_MXFP4)
+                add_tile(t, {}, input, sums);
+            else if (has_small_scales(t))
+                add_tile(t, {.is_small = true}, input, sums);
+            else
+                add_tile(t, {}, input, sums);
+            load_next(slot);
         }
-        return round < work.rounds;
-    };
-    while (while_true(tiles, use_and_refill)) {
+        work.hand_over(round, sums);
     }
     asm volatile("cp.async.wait_all;" ::: "memory");
 }
@@ -251,12 +248,13 @@ template <hr_type TYPE> DEVICE float2 sum_exact_tile(const tile<TYPE> &t, const 
 }
 
 template <hr_type TYPE>
-DEVICE void sum_exact(tile<TYPE> t, const hr_cuda_product &p, const hr_cuda_matrix &weight, const block_work<1> &work)
+DEVICE void sum_exact(tile<TYPE> t, const hr_cuda_product &p, const hr_cuda_matrix &weight,
+                      const block_work<EXACT> &work)
 {
     wait_for_earlier_kernels();
     const int first = work.segment * weight.segment, end = min(first + weight.segment, weight.tiles);
-    float sums[1][4] = {};
     for (int round = 0; round < work.rounds; round++) {
+        float sums[4] = {};
         ROLLED
         for (int token = 0; token < min(work.job.end - work.job.first, 8); token++) {
             const float *x = p.x.values + (size_t)input_row(p, work.job, work.job.first + token) * p.x.width;
@@ -267,115 +265,127 @@ DEVICE void sum_exact(tile<TYPE> t, const hr_cuda_product &p, const hr_cuda_matr
                 UNROLL
                 for (int j = 0; j < 4; j++)
                     if (token == 2 * quad_lane() + j % 2)
-                        sums[0][j] += j < 2 ? own.x : own.y;
+                        sums[j] += j < 2 ? own.x : own.y;
             }
         }
         work.hand_over(round, sums);
     }
 }
 
-template <int FRAGMENTS>
-DEVICE void finish_rounds(const hr_cuda_product &p, const hr_cuda_term &term, const block_work<FRAGMENTS> &work)
+template <few_kind KIND>
+DEVICE void finish_rounds(const hr_cuda_product &p, const hr_cuda_term &term, const block_work<KIND> &work)
 {
     if (term.norm.weight != NULL)
         prefetch_l2(term.norm.weight + work.row_tile * HR_TILE_ROWS);
     wait_for_earlier_kernels();
-    float2 scales[FRAGMENTS];
-    UNROLL
-    for (int f = 0; f < FRAGMENTS; f++)
-        scales[f] = input_scales(p, work.job, work.job.first + 8 * f);
+    const float2 scales = input_scales(p, work.job, work.job.first);
     for (int round = 0, row_tile = work.row_tile; round < work.rounds; round++, row_tile += work.row_step) {
         const row_weights weights = load_row_weights(term, work.job.expert, row_tile);
-        float operands[FRAGMENTS][4], totals[FRAGMENTS][4] = {};
-        UNROLL
-        for (int f = 0; f < FRAGMENTS; f++)
-            load_operands(term, fragment_place(work.job, term, row_tile, work.job.first + 8 * f), operands[f]);
-        work.take(round, totals);
-        UNROLL
-        for (int f = 0; f < FRAGMENTS; f++)
-            finish_fragment(p, term, row_tile, fragment_place(work.job, term, row_tile, work.job.first + 8 * f),
-                            totals[f], scales[f], weights, operands[f]);
+        const fragment_place at(work.job, term, row_tile, work.job.first);
+        float operands[1][4] = {}, totals[1][4] = {};
+        load_operands(term, at, operands);
+        work.take(round, totals[0]);
+        finish_fragments<1>(
+            p, term, row_tile, at, totals, [&](int) { return scales; }, weights, operands);
     }
 }
 
 /* The grid is [blocks of rows, blocks of tokens]. */
-template <int GROUPS, type_set SET>
-static __global__ void __launch_bounds__(32 * resident_warps(GROUPS), 1)
-    few_kernel(ARGUMENTS hr_cuda_product p, block_counts blocks)
+template <few_kind KIND, type_set SET>
+static __global__ void __launch_bounds__(32 * RESIDENT_WARPS, 1)
+    few_kernel(ARGUMENTS hr_cuda_product p, block_counts blocks, ARGUMENTS few_layout layout)
 {
-    block_work<fragments_of(GROUPS)> work;
-    work.job = begin_product(p, blockIdx.y, 8 * fragments_of(GROUPS));
-    if (work.job.first == work.job.end)
-        return;
+    block_work<KIND> work;
     work.row_tile = blockIdx.x;
     const hr_cuda_term &term = blocks.find(p, &work.row_tile, &work.row_step);
     work.rounds =
         work.row_step == term.weight.row_tiles ? 1 : ceil_div(term.weight.row_tiles - work.row_tile, work.row_step);
     work.segments = term.weight.segments;
     work.segment = uniform(warp_id()) - 1;
+    work.job = begin_product(p, blockIdx.y, 8);
+    if (work.job.first == work.job.end || work.segment >= work.segments)
+        return;
     if (work.segment < 0)
         return finish_rounds(p, term, work);
-    if (work.segment >= work.segments)
-        return;
     with_type<SET>(term.weight.type, [&](auto t) {
-        if constexpr (GROUPS == EXACT)
+        if constexpr (KIND == EXACT)
             sum_exact(t, p, term.weight, work);
         else
-            sum_fast<GROUPS>(t, p, term.weight, work);
+            sum_fast(t, p, layout, term.weight, work);
     });
 }
 
-/* As many blocks as the card holds at once, with even shares of the rows. */
-template <int GROUPS, type_set SET = COMMON_TYPES> static void queue_few(hr_cuda_queue *queue, const hr_cuda_product &p)
+void hr_cuda_expect_tokens(hr_cuda_queue *queue, int tokens)
 {
-    constexpr int fragments = fragments_of(GROUPS);
-    int segments = 0;
-    for (int i = 0; i < p.count; i++)
-        segments = max(segments, p.terms[i].weight.segments);
-    const int token_blocks = token_blocks_of(p, 8 * fragments);
-    const int waves = p.jobs != NULL && GROUPS != ONE_TOKEN ? 4 : 1; /* some jobs are spare, so blocks must be small */
-    const int resident = queue->processors * max(resident_warps(GROUPS) / (segments + 1), 1);
-    const int room = max(waves * resident / token_blocks, p.count);
-    const auto blocks_of = [&](int rounds) {
-        return block_counts(p, [&](int row_tiles) { return ceil_div(row_tiles, rounds); });
+    /* Several tokens pass through the first cache, and attention always does. */
+    const int part = tokens == 0 || tokens > MANY_TOKENS ? 0 : tokens == 1 ? 164 << 10 : 132 << 10;
+    queue->shared_part = min(part, queue->shared_bytes);
+}
+
+/* `room` and `flight` are a block's bytes: of shared memory, and of weights on the way. */
+static few_layout lay_out(const hr_cuda_product &p, few_kind kind, int segments, int rounds, int room, int flight)
+{
+    few_layout layout = {segments * 2 * handed_bytes(kind)};
+    for (int i = 0; i < p.count && kind == ONE_TOKEN; i++) {
+        const int words = p.terms[i].weight.segment * format_of(p.terms[i].weight.type).words;
+        layout.input_bytes = max(layout.input_bytes, min(words, (int)HELD_WORDS) * 32 * (int)sizeof(uint16_t));
+    }
+    layout.rings.start = layout.input_start + segments * layout.input_bytes;
+    const int ring_room = ((room - layout.rings.start - most_codebook_bytes(p)) / segments & -RING_HEAD) - RING_HEAD;
+    for (int i = 0; i < p.count && kind != EXACT; i++) {
+        const hr_cuda_matrix &m = p.terms[i].weight;
+        const int wanted = min(max(flight / segments / tile_bytes(m.type), 2), m.segment * rounds);
+        layout.rings.bytes =
+            max(layout.rings.bytes, ring_bytes(m.type, max(min(wanted, ring_room / tile_bytes(m.type)), 1)));
+    }
+    return layout;
+}
+
+/* Shares the rows evenly among no more than `room` blocks, and gives the most that a block takes. */
+static block_counts share_rows(const hr_cuda_product &p, int room, int *rounds)
+{
+    const auto blocks_of = [&](int rows) {
+        return block_counts(p, [&](int row_tiles) { return ceil_div(row_tiles, rows); });
     };
-    int rounds = ceil_div(blocks_of(1).total(), room);
-    while (blocks_of(rounds).total() > room)
-        rounds++;
-    const block_counts blocks = blocks_of(rounds);
-    const size_t bytes = segments * (2 * fragments * 32 + (GROUPS == ONE_TOKEN ? RING_SIZE : 0)) * sizeof(float4);
-    launch(queue, few_kernel<GROUPS, SET>, dim3(blocks.total(), token_blocks), 32 * (segments + 1),
-           bytes + most_codebook_bytes(p), p, blocks);
+    *rounds = ceil_div(blocks_of(1).total(), room);
+    while (blocks_of(*rounds).total() > room)
+        ++*rounds;
+    return p.count == 1 && *rounds > 1 ? block_counts(p, [&](int) { return room; }) : blocks_of(*rounds);
 }
 
-static void queue_common(hr_cuda_queue *queue, const hr_cuda_product &p)
+/* As many blocks as the card holds at once. */
+template <few_kind KIND, type_set SET> static void queue_few(hr_cuda_queue *queue, const hr_cuda_product &p)
+{
+    const int segments = most_segments_of(p), token_blocks = token_blocks_of(p, 8);
+    const int waves = p.jobs != NULL && KIND != ONE_TOKEN ? 4 : 1; /* some jobs are spare, so blocks must be small */
+    const int resident = queue->processors * max(RESIDENT_WARPS / (segments + 1), 1);
+    int rounds;
+    const block_counts blocks = share_rows(p, max(waves * resident / token_blocks, p.count), &rounds);
+    const int together = min(blocks.total() * token_blocks, resident), each = ceil_div(together, queue->processors);
+    const int whole = queue->shared_part != 0 ? queue->shared_part : queue->shared_bytes;
+    const int room = ((whole - SPARE_BYTES) / each & -BLOCK_OVERHEAD) - BLOCK_OVERHEAD;
+    few_layout layout = lay_out(p, KIND, segments, rounds, room, FLIGHT_BYTES * queue->processors / together);
+    layout.rings.bulk = queue->dependent_launch;
+    layout.rings.once = true;
+    const int needed = layout.rings.start + segments * layout.rings.bytes + most_codebook_bytes(p);
+    /* A dependent launch fills the processors that are free first, so it must not be able to give one more than `each`.
+     */
+    const int least = queue->dependent_launch && KIND != EXACT ? whole / (each + 1) & -RING_HEAD : 0;
+    launch(queue, few_kernel<KIND, SET>, dim3(blocks.total(), token_blocks), 32 * (segments + 1), max(needed, least), p,
+           blocks, layout);
+}
+
+template <type_set SET> static void queue_terms(hr_cuda_queue *queue, const hr_cuda_product &p)
 {
     const int tokens = p.jobs != NULL ? p.job_tokens : p.tokens;
     if (p.x.rounded == NULL)
-        queue_few<EXACT>(queue, p);
+        queue_few<EXACT, SET>(queue, p);
     else if (tokens == 1)
-        queue_few<ONE_TOKEN>(queue, p);
+        queue_few<ONE_TOKEN, SET>(queue, p);
     else if (tokens <= 8)
-        queue_few<1>(queue, p);
-    else if (tokens <= 16)
-        queue_few<2>(queue, p);
-    else if (tokens <= (p.jobs != NULL ? 32 : FEW_TOKENS))
-        queue_few<4>(queue, p);
-    else if (queue->has_wgmma)
+        queue_few<EIGHT_TOKENS, SET>(queue, p);
+    else if (SET == COMMON_TYPES && queue->has_wgmma && tokens > (p.jobs != NULL ? 32 : MANY_TOKENS))
         hr_cuda_queue_product_hopper(queue, &p);
-    else
-        hr_cuda_queue_product_many(queue, &p);
-}
-
-static void queue_rare(hr_cuda_queue *queue, const hr_cuda_product &p)
-{
-    const int tokens = p.jobs != NULL ? p.job_tokens : p.tokens;
-    if (p.x.rounded == NULL)
-        queue_few<EXACT, RARE_TYPES>(queue, p);
-    else if (tokens == 1)
-        queue_few<ONE_TOKEN, RARE_TYPES>(queue, p);
-    else if (tokens <= (p.jobs != NULL ? 16 : FEW_RARE_TOKENS))
-        queue_few<2, RARE_TYPES>(queue, p);
     else
         hr_cuda_queue_product_many(queue, &p);
 }
@@ -385,7 +395,7 @@ void hr_cuda_queue_product(hr_cuda_queue *queue, const hr_cuda_product *product)
     hr_cuda_product p = *product;
     /* A warp that keeps its whole segment rounds it too, which saves a kernel. */
     const int segment_words = p.terms[0].weight.segment * format_of(p.terms[0].weight.type).words;
-    if (p.is_unrounded && (p.tokens != 1 || p.count != 1 || segment_words * 4 > RING_SIZE)) {
+    if (p.is_unrounded && (p.tokens != 1 || p.count != 1 || segment_words > HELD_WORDS)) {
         hr_cuda_queue_round(queue, p.x, p.tokens);
         p.is_unrounded = false;
     }
@@ -396,7 +406,7 @@ void hr_cuda_queue_product(hr_cuda_queue *queue, const hr_cuda_product *product)
         part.terms[part.count++] = p.terms[i];
     }
     if (rare.count != 0)
-        queue_rare(queue, rare);
+        queue_terms<RARE_TYPES>(queue, rare);
     if (common.count != 0)
-        queue_common(queue, common);
+        queue_terms<COMMON_TYPES>(queue, common);
 }

@@ -31,38 +31,37 @@ struct tile_format {
     int registers; /* for each lane: the low 2, 4 or 8 bits of the codes, their high bits, the scales */
     int tail;
     int block_bytes; /* as stored */
-    int depth;       /* tiles that a warp keeps in flight while decoding */
 };
 
 /* A type, then its tile_format. A kernel holds the code of all its types, and the registers of the worst. So the rare
  * types have kernels of their own, in fewer variants. */
-#define EACH_COMMON_TYPE(X)                                  \
-    X(HR_F32, FLOATS, 1, 0, 0, 0, 16, 0, 4, 3)               \
-    X(HR_F16, FLOATS, 2, 0, 0, 0, 16, 0, 2, 3)               \
-    X(HR_BF16, FLOATS, 2, 0, 0, 0, 16, 0, 2, 3)              \
-    X(HR_Q4_0, INTEGERS, 4, 4, 8, 4, 9, 0, 18, 4)            \
-    X(HR_Q5_0, INTEGERS, 4, 5, 16, 4, 11, 0, 22, 4)          \
-    X(HR_Q8_0, INTEGERS, 4, 8, 128, 4, 17, 0, 34, 3)         \
-    X(HR_Q4_K, INTEGERS, 8, 4, 0, 4, 18, 0, 144, 3)          \
-    X(HR_Q5_K, INTEGERS, 8, 5, 0, 4, 22, 0, 176, 2)          \
-    X(HR_Q6_K, INTEGERS, 8, 6, 32, 2, 26, QUAD_TAIL, 210, 2) \
-    X(HR_MXFP4, MINIFLOATS, 4, 4, 0, 4, 8, LANE_TAIL, 17, 4)
+#define EACH_COMMON_TYPE(X)                               \
+    X(HR_F32, FLOATS, 1, 0, 0, 0, 16, 0, 4)               \
+    X(HR_F16, FLOATS, 2, 0, 0, 0, 16, 0, 2)               \
+    X(HR_BF16, FLOATS, 2, 0, 0, 0, 16, 0, 2)              \
+    X(HR_Q4_0, INTEGERS, 4, 4, 8, 4, 9, 0, 18)            \
+    X(HR_Q5_0, INTEGERS, 4, 5, 16, 4, 11, 0, 22)          \
+    X(HR_Q8_0, INTEGERS, 4, 8, 128, 4, 17, 0, 34)         \
+    X(HR_Q4_K, INTEGERS, 8, 4, 0, 4, 18, 0, 144)          \
+    X(HR_Q5_K, INTEGERS, 8, 5, 0, 4, 22, 0, 176)          \
+    X(HR_Q6_K, INTEGERS, 8, 6, 32, 2, 26, QUAD_TAIL, 210) \
+    X(HR_MXFP4, MINIFLOATS, 4, 4, 0, 4, 8, LANE_TAIL, 17)
 
-#define EACH_RARE_TYPE(X)                                     \
-    X(HR_Q4_1, INTEGERS, 4, 4, 0, 4, 10, 0, 20, 3)            \
-    X(HR_Q5_1, INTEGERS, 4, 5, 0, 4, 12, 0, 24, 3)            \
-    X(HR_Q2_K, INTEGERS, 8, 2, 0, 2, 10, LANE_TAIL, 84, 2)    \
-    X(HR_Q3_K, INTEGERS, 8, 3, 4, 2, 14, QUAD_TAIL, 110, 2)   \
-    X(HR_IQ4_NL, LEVELS, 4, 4, 128, 4, 9, 0, 18, 3)           \
-    X(HR_IQ4_XS, LEVELS, 8, 4, 128, 4, 17, QUAD_TAIL, 136, 2) \
-    X(HR_FP8, MINIFLOATS, 4, 8, 0, 4, 18, 0, 36, 3)           \
-    X(HR_IQ1_S, POINTS, 8, 0, 0, 4, 6, QUAD_TAIL, 50, 2)      \
-    X(HR_IQ1_M, POINTS, 8, 0, 0, 1, 7, QUAD_TAIL, 56, 2)      \
-    X(HR_IQ2_XXS, POINTS, 8, 0, 0, 4, 8, QUAD_TAIL, 66, 2)    \
-    X(HR_IQ2_XS, POINTS, 8, 0, 0, 2, 9, QUAD_TAIL, 74, 2)     \
-    X(HR_IQ2_S, POINTS, 8, 0, 0, 2, 10, QUAD_TAIL, 82, 2)     \
-    X(HR_IQ3_XXS, POINTS, 8, 0, 0, 4, 12, QUAD_TAIL, 98, 2)   \
-    X(HR_IQ3_S, POINTS, 8, 0, 0, 4, 14, QUAD_TAIL, 110, 2)
+#define EACH_RARE_TYPE(X)                                  \
+    X(HR_Q4_1, INTEGERS, 4, 4, 0, 4, 10, 0, 20)            \
+    X(HR_Q5_1, INTEGERS, 4, 5, 0, 4, 12, 0, 24)            \
+    X(HR_Q2_K, INTEGERS, 8, 2, 0, 2, 10, LANE_TAIL, 84)    \
+    X(HR_Q3_K, INTEGERS, 8, 3, 4, 2, 14, QUAD_TAIL, 110)   \
+    X(HR_IQ4_NL, LEVELS, 4, 4, 128, 4, 9, 0, 18)           \
+    X(HR_IQ4_XS, LEVELS, 8, 4, 128, 4, 17, QUAD_TAIL, 136) \
+    X(HR_FP8, MINIFLOATS, 4, 8, 0, 4, 18, 0, 36)           \
+    X(HR_IQ1_S, POINTS, 8, 0, 0, 4, 6, QUAD_TAIL, 50)      \
+    X(HR_IQ1_M, POINTS, 8, 0, 0, 1, 7, QUAD_TAIL, 56)      \
+    X(HR_IQ2_XXS, POINTS, 8, 0, 0, 4, 8, QUAD_TAIL, 66)    \
+    X(HR_IQ2_XS, POINTS, 8, 0, 0, 2, 9, QUAD_TAIL, 74)     \
+    X(HR_IQ2_S, POINTS, 8, 0, 0, 2, 10, QUAD_TAIL, 82)     \
+    X(HR_IQ3_XXS, POINTS, 8, 0, 0, 4, 12, QUAD_TAIL, 98)   \
+    X(HR_IQ3_S, POINTS, 8, 0, 0, 4, 14, QUAD_TAIL, 110)
 
 enum type_set { COMMON_TYPES = 1, RARE_TYPES = 2, ALL_TYPES = COMMON_TYPES | RARE_TYPES };
 
@@ -132,20 +131,30 @@ template <hr_type TYPE> DEVICE const uint8_t *tile_at(const hr_cuda_matrix &matr
     return matrix.data + ((size_t)row_tile * matrix.tiles + across) * tile_bytes(TYPE);
 }
 
-template <hr_type TYPE> DEVICE void load_tile(tile<TYPE> &t, const uint8_t *from)
+template <bool SHARED, int BYTES> DEVICE void load_part(uint32_t *to, const uint8_t *from)
+{
+    if constexpr (!SHARED)
+        load_once<BYTES>(to, from);
+    else if constexpr (BYTES == 2)
+        *to = *(const uint16_t *)from;
+    else
+        memcpy(to, __builtin_assume_aligned(from, BYTES), BYTES);
+}
+
+template <bool SHARED = false, hr_type TYPE> DEVICE void load_tile(tile<TYPE> &t, const uint8_t *from)
 {
     constexpr int count = format_of(TYPE).registers;
     UNROLL
     for (int i = 0; i + 4 <= count; i += 4)
-        load_once<16>(t.r + i, from + register_offset(count, i, lane_id()));
+        load_part<SHARED, 16>(t.r + i, from + register_offset(count, i, lane_id()));
     if constexpr (count % 4 >= 2)
-        load_once<8>(t.r + count / 4 * 4, from + register_offset(count, count / 4 * 4, lane_id()));
+        load_part<SHARED, 8>(t.r + count / 4 * 4, from + register_offset(count, count / 4 * 4, lane_id()));
     if constexpr (count % 2 == 1)
-        load_once<4>(t.r + count - 1, from + register_offset(count, count - 1, lane_id()));
+        load_part<SHARED, 4>(t.r + count - 1, from + register_offset(count, count - 1, lane_id()));
     if constexpr (format_of(TYPE).tail == QUAD_TAIL)
-        load_once<4>(&t.tail, from + count * 128 + quad_id() * 4);
+        load_part<SHARED, 4>(&t.tail, from + count * 128 + quad_id() * 4);
     if constexpr (format_of(TYPE).tail == LANE_TAIL)
-        load_once<2>(&t.tail, from + count * 128 + lane_id() * 2);
+        load_part<SHARED, 2>(&t.tail, from + count * 128 + lane_id() * 2);
 }
 
 template <hr_type TYPE> DEVICE void store_tile(const tile<TYPE> &t, uint8_t *to)

@@ -1,0 +1,86 @@
+/* Bringing a warp's tiles from memory through a ring in shared memory, several at a time.
+ *
+ * Loads into registers cannot do that: the compiler counts them all on one scoreboard, so a warp that waits for its
+ * oldest tile waits for its newest too. Here each slot has a barrier. Hopper fills a slot with one bulk copy, and
+ * earlier cards with 16 bytes from each lane at a time. */
+#ifndef HR_BACKENDS_CUDA_KERNELS_TILE_RING_CUH
+#define HR_BACKENDS_CUDA_KERNELS_TILE_RING_CUH
+
+#include "backends/cuda/kernels/barriers.cuh"
+#include "backends/cuda/kernels/tiles.cuh"
+
+enum { MOST_SLOTS = 16, RING_HEAD = MOST_SLOTS * BARRIER_BYTES };
+
+/* The rings of a launch. */
+struct ring_layout {
+    int start, bytes; /* of the first in the block's shared memory, and of each */
+    bool bulk;
+    bool
+        once; /* no other block reads these tiles, so they need not push code and activations out of the second cache */
+};
+
+static inline int ring_bytes(hr_type type, int slots)
+{
+    return round_up(RING_HEAD + min(slots, (int)MOST_SLOTS) * tile_bytes(type), RING_HEAD);
+}
+
+template <hr_type TYPE> struct tile_ring {
+    static constexpr int BYTES = tile_bytes(TYPE);
+    uint32_t start;
+    int slots, slot = 0, turn = 0;
+    bool bulk;
+    uint64_t policy;
+
+    __device__ __forceinline__ tile_ring(const ring_layout &layout, int index)
+        : start((uint32_t)__cvta_generic_to_shared(shared_start()) + layout.start + index * layout.bytes),
+          slots(min((layout.bytes - RING_HEAD) / BYTES, (int)MOST_SLOTS)), bulk(layout.bulk)
+    {
+        if (lane_id() < slots)
+            make_barrier(start + lane_id() * BARRIER_BYTES, bulk ? 1 : 32);
+#if __CUDA_ARCH__ >= 900
+        if (layout.once)
+            asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+        else
+            asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+    }
+
+    /* Starts a tile on its way to a slot that is new, or that was read. */
+    __device__ __forceinline__ void fill(int which, const uint8_t *from) const
+    {
+        const uint32_t barrier = start + which * BARRIER_BYTES, to = start + RING_HEAD + which * BYTES;
+        __syncwarp();
+#if __CUDA_ARCH__ >= 900
+        if (bulk) {
+            asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff;"
+                         "@one mbarrier.arrive.expect_tx.shared.b64 _, [%0], %3;"
+                         "@one cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+                         "[%1], [%2], %3, [%0], %4; }"
+                         :
+                         : "r"(barrier), "r"(to), "l"(from), "n"(BYTES), "l"(policy)
+                         : "memory");
+            return;
+        }
+#endif
+        UNROLL
+        for (int at = 0; at < BYTES; at += 512)
+            if (at + 512 <= BYTES || at + lane_id() * 16 < BYTES)
+                copy_async((const uint4 *)__cvta_shared_to_generic(to + at) + lane_id(),
+                           (const uint4 *)(from + at) + lane_id());
+        asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
+    }
+
+    /* Waits for the oldest tile and reads it. Gives the slot that it leaves. */
+    __device__ __forceinline__ int take(tile<TYPE> &t)
+    {
+        const int taken = slot;
+        await_barrier(start + slot * BARRIER_BYTES, turn);
+        load_tile<true>(t, (const uint8_t *)__cvta_shared_to_generic(start + RING_HEAD + slot * BYTES));
+        if (++slot == slots)
+            slot = 0, turn++;
+        return taken;
+    }
+};
+
+#endif
