@@ -20,7 +20,9 @@ from pathlib import Path
 from engines import json_lines
 from programs import BUILT_HEADRACE, Failure, run
 
-WATCH = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "--loop-ms=50"]
+MOST_STEPS = 12  # layers more than ours that llama.cpp may need on the CPU
+CARD = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+WATCH = ["nvidia-smi", f"--id={CARD}", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "--loop-ms=50"]
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,10 @@ def run_watched(command: list[object]) -> tuple[str, int]:
             output = run(command).stdout
         finally:
             watcher.terminate()
-        return output, (max(map(int, watcher.stdout.read().split()), default=before) - before) * 2**20
+        peak = max(map(int, watcher.stdout.read().split()), default=before)
+    if peak <= before:
+        raise Failure(f"{command[0]} did not use card {CARD} of nvidia-smi; name its UUID in CUDA_VISIBLE_DEVICES")
+    return output, (peak - before) * 2**20
 
 
 def sizes(options: argparse.Namespace) -> list[object]:
@@ -58,7 +63,7 @@ def time_headrace(options: argparse.Namespace, cap: int) -> Result:
 
 
 def time_llama_cpp(options: argparse.Namespace, layers: int) -> Result:
-    where = ["-ngl", 99, "-ncmoe", layers, "-fa", "on"]
+    where = ["-ngl", 99, "-ncmoe", layers, "-sm", "none", "-fa", "on"]
     program = options.llama_cpp.resolve() / "llama-bench"
     output, peak = run_watched([program, "-m", options.model, *where, *sizes(options), "-o", "jsonl"])
     prefill, decode = (statistics.median(test["samples_ts"]) for test in json_lines(output))
@@ -68,13 +73,11 @@ def time_llama_cpp(options: argparse.Namespace, layers: int) -> Result:
 def best_of_llama_cpp(options: argparse.Namespace, cap: int, guess: int) -> Result:
     """Walks from a guess to the fewest layers that fit."""
     result = time_llama_cpp(options, guess)
-    while result.peak > cap:
-        guess += 1
-        before, result = result, time_llama_cpp(options, guess)
-        if result.peak >= before.peak:
-            raise Failure("llama.cpp passes the cap with all experts on the CPU")
-        if result.peak <= cap:
-            return result
+    if result.peak > cap:
+        for layers in range(guess + 1, guess + 1 + MOST_STEPS):
+            if (result := time_llama_cpp(options, layers)).peak <= cap:
+                return result
+        raise Failure(f"llama.cpp passes the cap even with {result.placement}")
     while guess > 0 and (fuller := time_llama_cpp(options, guess - 1)).peak <= cap:
         result, guess = fuller, guess - 1
     return result

@@ -83,7 +83,7 @@ typedef struct hr_model_options {
     const char *device; /* as in hr_device_options */
     size_t threads;     /* likewise */
     size_t context;     /* most tokens in a sequence; default: the model's own. Memory is taken as it is used */
-    size_t batch;       /* most tokens in a step; default 512, or 2,048 on a large NVIDIA card */
+    size_t batch;       /* most tokens in a step; default 512, or 2,048 on a Hopper card with room to spare */
     hr_precision precision;
     const char *quantize; /* a type as in hr_quantize_options, given to an unquantised model as it loads; or NULL */
     const hr_lora *loras; /* adapters, which add up */

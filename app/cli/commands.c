@@ -37,7 +37,7 @@ static const hr_cli_option context[] = {
 };
 
 static const hr_cli_option engine[] = {
-    {"-b, --batch, --batch-size", "N", FIELD(COUNT, batch), "most tokens in a step; default 512 or 2048", 1,
+    {"-b, --batch, --batch-size", "N", FIELD(COUNT, batch), "most tokens in a step; default 512, more on Hopper", 1,
      MOST_TOKENS},
     {"--precision", "fast|exact", FIELD(CHOICE, precision), "exact keeps activations and KV in f32; default fast"},
     {"--quantize", "TYPE", FIELD(NAME, quantize), "quantise an unquantised model as it loads, such as to q4_k_m"},

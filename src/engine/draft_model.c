@@ -49,8 +49,7 @@ static hr_status check_match(const hr_model *model, hr_error *error)
 
 hr_status hr_draft_model_open(hr_model *model, const hr_model_options *options, hr_error *error)
 {
-    const hr_model_options own =
-        HR_INIT(hr_model_options, .batch = options->batch, .task = "generate", .draft = "none");
+    const hr_model_options own = HR_INIT(hr_model_options, .batch = model->batch, .task = "generate", .draft = "none");
     hr_status status = hr_model_open_beside(model, options->draft, &own, &model->drafter.model, error);
     if (status == HR_OK)
         status = check_match(model, error);

@@ -73,6 +73,17 @@ hr_status hr_model_check_room(hr_model *model, size_t length, hr_error *error)
                    model->has_kv_limit ? "shorten it, or raise the limit" : "shorten it, or free some memory");
 }
 
+/* A larger step takes more working memory and more pages for a window, so it is only for where nothing is short. */
+static size_t usual_batch(const hr_model *model, const hr_model_options *options)
+{
+    const uint64_t ample = (uint64_t)16 << 30;
+    hr_device *device = model->device;
+    if (device->best_batch == 0 || device->memory_cap != 0 || options->kv_limit != 0)
+        return DEFAULT_BATCH;
+    return device->backend->memory_available(device) >= model->weight_bytes + ample ? device->best_batch
+                                                                                    : DEFAULT_BATCH;
+}
+
 hr_status hr_model_measure(hr_model *model, const hr_model_options *options, hr_error *error)
 {
     const hr_plan *plan = &model->plan;
@@ -81,14 +92,13 @@ hr_status hr_model_measure(hr_model *model, const hr_model_options *options, hr_
                        "%s: a context of %zu tokens was asked for, but the model's own is %zu; ask for no more",
                        model->source->path, options->context, plan->context);
     model->context = options->context != 0 ? options->context : hr_pooling_context(&model->pooling, plan->context);
-    const size_t usual_batch = hr_max(options->gpu_memory == 0 ? model->device->best_batch : 0, DEFAULT_BATCH);
-    model->batch = options->batch != 0 ? hr_min(options->batch, MAX_BATCH) : usual_batch;
+    model->weight_bytes = weight_bytes(plan);
+    model->batch = options->batch != 0 ? hr_min(options->batch, MAX_BATCH) : usual_batch(model, options);
     if (model->pooling.is_bidirectional)
         model->batch = hr_max(model->batch, model->context);
     model->limits = (hr_program_options){model->batch, model->context, options->precision};
     HR_TRY(hr_kv_choose(options, &model->limits.kv, error));
     HR_TRY(hr_kv_check_device(model->device->backend, &model->limits, error));
-    model->weight_bytes = weight_bytes(plan);
     model->bytes_per_token = bytes_per_token(plan);
     HR_TRY(hr_template_exists(model->source, &model->has_chat_template, error));
     return hr_place_model(model, options, error);

@@ -17,7 +17,7 @@ struct hr_device {
     size_t index; /* which of its kind; this and `stream` are set before it is opened */
     void *stream;
     uint64_t memory_cap; /* if not 0, the most that a GPU's back end may ask for from now on, all told */
-    size_t best_batch;   /* if not 0, the tokens that a step needs to keep it busy, and that it has ample memory for */
+    size_t best_batch;   /* if not 0, the tokens that a step needs to keep it busy */
     char description[192];
     char note[sizeof((hr_error *)0)->message];
 };

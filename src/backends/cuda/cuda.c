@@ -50,9 +50,20 @@ static hr_status find_card(int ordinal, struct cudaDeviceProp *card, hr_error *e
 
 enum {
     LEAST_SHARED_BYTES = 100 << 10, /* on cards of 8.6 and 8.9 */
-    LARGE_CARD_BATCH = 2048,
+    SPLIT_VERSION = 12050,          /* the first CUDA whose launches can choose the split of shared memory */
+    HOPPER_BATCH = 2048,
 };
-static const uint64_t LARGE_CARD_BYTES = 40000000000;
+
+static void find_abilities(hr_cuda_queue *queue, const struct cudaDeviceProp *card, bool is_capped)
+{
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    queue->processors = card->multiProcessorCount;
+    queue->shared_bytes = is_capped ? LEAST_SHARED_BYTES : (int)card->sharedMemPerMultiprocessor;
+    queue->dependent_launch = hr_cuda_can_launch_early(queue) && !is_capped;
+    queue->has_wgmma = card->major == 9 && queue->dependent_launch;
+    queue->chooses_split = queue->dependent_launch && driver >= SPLIT_VERSION && CUDART_VERSION >= SPLIT_VERSION;
+}
 
 static hr_status cuda_open(hr_device *device, size_t threads, hr_error *error)
 {
@@ -67,17 +78,15 @@ static hr_status cuda_open(hr_device *device, size_t threads, hr_error *error)
         return hr_fail_memory(error);
     *cuda = (hr_cuda){
         .ordinal = (int)device->index,
-        .queue = {device->stream, .processors = card.multiProcessorCount},
+        .queue = {device->stream},
         .owns_stream = device->stream == NULL,
         .threads = threads,
         .cap = &device->memory_cap,
     };
     device->state = cuda;
-    device->best_batch = card.totalGlobalMem >= LARGE_CARD_BYTES ? LARGE_CARD_BATCH : 0;
     hr_cuda_enter(device);
-    cuda->queue.dependent_launch = hr_cuda_can_launch_early(&cuda->queue) && !is_capped;
-    cuda->queue.shared_bytes = is_capped ? LEAST_SHARED_BYTES : (int)card.sharedMemPerMultiprocessor;
-    cuda->queue.has_wgmma = card.major == 9 && cuda->queue.dependent_launch;
+    find_abilities(&cuda->queue, &card, is_capped);
+    device->best_batch = cuda->queue.has_wgmma ? HOPPER_BATCH : 0;
     if (cuda->owns_stream && cuda->queue.failure == cudaSuccess)
         hr_cuda_note(cuda, cudaStreamCreateWithFlags(&cuda->queue.stream, cudaStreamNonBlocking));
     const hr_status status = hr_cuda_status(cuda, "starting", error);

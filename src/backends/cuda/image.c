@@ -37,9 +37,8 @@ static int spans_for(size_t pages)
  * to walk the whole context. That kernel reads earlier pages before it waits, so the run must lie in one page. */
 static bool attends_apart(const hr_program *program, const hr_step *step, const hr_run *run)
 {
-    return run->count == 1 ||
-           (run->count <= SHORT_RUN && step->token_count <= SMALL_STEP && !program->looks_ahead &&
-            program->plan->state_count == 0 && run->position % HR_PAGE_TOKENS + run->count <= HR_PAGE_TOKENS);
+    return run->count == 1 || (run->count <= SHORT_RUN && step->token_count <= SMALL_STEP && !program->looks_ahead &&
+                               run->position % HR_PAGE_TOKENS + run->count <= HR_PAGE_TOKENS);
 }
 
 static void list_work(const hr_program *program, const hr_step *step, int32_t *work, hr_step_shape *shape)

@@ -1,7 +1,7 @@
 /* The CUDA kernels, as the host sees them: plain arguments and a function that queues each. Pointers are the device's.
  *
- * Where the card has dependent launch, a kernel starts while those before it still run. It reads only weights and the
- * step's places until it has waited for them. */
+ * Where the card has dependent launch, a kernel starts while those before it still run. Until it has waited for them,
+ * it reads only weights, the step's places, what earlier steps wrote, and a routing as begin_product explains. */
 #ifndef HR_BACKENDS_CUDA_KERNELS_H
 #define HR_BACKENDS_CUDA_KERNELS_H
 
@@ -27,6 +27,7 @@ enum { HR_SCRATCH_COUNTER_BYTES = 64 << 10, HR_LEAST_SCRATCH = 2 << 20, HR_MOST_
 typedef struct hr_cuda_queue {
     cudaStream_t stream;
     bool dependent_launch, has_wgmma; /* the first comes with bulk copies */
+    bool chooses_split;               /* a launch can say how much shared memory its processors have */
     int processors;
     int shared_bytes;        /* of a processor */
     int shared_part;         /* of those, what the kernels ask for now, or 0 */

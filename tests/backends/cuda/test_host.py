@@ -51,6 +51,16 @@ def test_a_footprint_is_a_little_more_than_the_program_takes(on_mock, tiny_model
     assert peak - slabs <= foreseen - (20 << 20) <= 3 * peak
 
 
+def test_a_step_is_larger_only_where_no_memory_is_short(on_mock, tiny_model):
+    def working_bytes(*options, free=80 << 30):
+        return on_mock("info", tiny_model("llama"), *options, free=free).result["placement"]["device_bytes"]
+
+    small, large = working_bytes("--batch", 512), working_bytes("--batch", 2048)
+    assert small < large == working_bytes()
+    assert small == working_bytes("--gpu-memory", "70G")
+    assert small == working_bytes(free=16 << 30)
+
+
 def test_a_q8_cache_holds_the_longer_text_that_info_foresees(on_mock, tiny_model):
     path = tiny_model("llama", head_dim=128, max_position_embeddings=1 << 18)
     options = ["--device", "cuda", "--placement", "whole", "--batch", 64, "--gpu-memory", "750000000B", "--kv"]

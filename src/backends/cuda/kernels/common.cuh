@@ -46,7 +46,7 @@ static void launch(hr_cuda_queue *queue, void (*kernel)(Parameters...), dim3 gri
         attributes[count++].val.programmaticStreamSerializationAllowed = 1;
     }
 #if CUDART_VERSION >= 12050
-    if (queue->dependent_launch && queue->shared_part != 0) {
+    if (queue->shared_part != 0) {
         attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
         attributes[count++].val.sharedMemCarveout = 100 * queue->shared_part / queue->shared_bytes;
     }

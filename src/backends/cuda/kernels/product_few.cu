@@ -319,7 +319,7 @@ void hr_cuda_expect_tokens(hr_cuda_queue *queue, int tokens)
 {
     /* Several tokens pass through the first cache, and attention always does. */
     const int part = tokens == 0 || tokens > MANY_TOKENS ? 0 : tokens == 1 ? 164 << 10 : 132 << 10;
-    queue->shared_part = min(part, queue->shared_bytes);
+    queue->shared_part = queue->chooses_split ? min(part, queue->shared_bytes) : 0;
 }
 
 /* `room` and `flight` are a block's bytes: of shared memory, and of weights on the way. */

@@ -9,14 +9,21 @@
 #include "backends/cuda/kernels/barriers.cuh"
 #include "backends/cuda/kernels/tiles.cuh"
 
+/* The older spelling of a bulk copy may reach other blocks. Some cards after Hopper do that with a system call, for
+ * which the driver keeps gigabytes, so it must not be in code that they compile. */
+#if __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12080
+#define BULK_COPY "cp.async.bulk.shared::cta"
+#elif defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#define BULK_COPY "cp.async.bulk.shared::cluster"
+#endif
+
 enum { MOST_SLOTS = 16, RING_HEAD = MOST_SLOTS * BARRIER_BYTES };
 
 /* The rings of a launch. */
 struct ring_layout {
     int start, bytes; /* of the first in the block's shared memory, and of each */
-    bool bulk;
-    bool
-        once; /* no other block reads these tiles, so they need not push code and activations out of the second cache */
+    bool bulk;        /* if the code has it */
+    bool once;        /* the tiles are seldom read again, so they should be the first to leave the second cache */
 };
 
 static inline int ring_bytes(hr_type type, int slots)
@@ -28,16 +35,19 @@ template <hr_type TYPE> struct tile_ring {
     static constexpr int BYTES = tile_bytes(TYPE);
     uint32_t start;
     int slots, slot = 0, turn = 0;
-    bool bulk;
+    bool bulk = false;
     uint64_t policy;
 
     __device__ __forceinline__ tile_ring(const ring_layout &layout, int index)
         : start((uint32_t)__cvta_generic_to_shared(shared_start()) + layout.start + index * layout.bytes),
-          slots(min((layout.bytes - RING_HEAD) / BYTES, (int)MOST_SLOTS)), bulk(layout.bulk)
+          slots(min((layout.bytes - RING_HEAD) / BYTES, (int)MOST_SLOTS))
     {
+#ifdef BULK_COPY
+        bulk = layout.bulk;
+#endif
         if (lane_id() < slots)
             make_barrier(start + lane_id() * BARRIER_BYTES, bulk ? 1 : 32);
-#if __CUDA_ARCH__ >= 900
+#ifdef BULK_COPY
         if (layout.once)
             asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
         else
@@ -51,11 +61,11 @@ template <hr_type TYPE> struct tile_ring {
     {
         const uint32_t barrier = start + which * BARRIER_BYTES, to = start + RING_HEAD + which * BYTES;
         __syncwarp();
-#if __CUDA_ARCH__ >= 900
+#ifdef BULK_COPY
         if (bulk) {
             asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff;"
                          "@one mbarrier.arrive.expect_tx.shared.b64 _, [%0], %3;"
-                         "@one cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+                         "@one " BULK_COPY ".global.mbarrier::complete_tx::bytes.L2::cache_hint "
                          "[%1], [%2], %3, [%0], %4; }"
                          :
                          : "r"(barrier), "r"(to), "l"(from), "n"(BYTES), "l"(policy)
