@@ -51,7 +51,7 @@ static const struct {
     // clang-format off
     HR_WG_CONSTANTS(OWN)
     PLANS(PAGE_TOKENS) PLANS(MAX_EXPERTS) PLANS(MAX_USED_EXPERTS)
-    PLANS(F32) PLANS(F16) PLANS(IQ1_S) PLANS(IQ2_S) PLANS(IQ3_XXS) PLANS(IQ3_S)
+    PLANS(F32) PLANS(F16) PLANS(Q6_K) PLANS(IQ1_S) PLANS(IQ2_S) PLANS(IQ3_XXS) PLANS(IQ3_S)
     PLANS(IDENTITY) PLANS(GELU_TANH) PLANS(GELU_ERF) PLANS(SIGMOID) PLANS(TANH) PLANS(CLAMPED_SWIGLU)
 // clang-format on
 #undef OWN
@@ -93,7 +93,8 @@ static void write_source(const hr_wg_gpu *gpu, variant *v)
     hr_bytes *source = &v->source;
     for (size_t i = 0; i < HR_COUNT(constants); i++)
         hr_bytes_printf(source, "const %s = %uu;\n", constants[i].name, constants[i].value);
-    hr_bytes_printf(source, "const THREADS = %zuu;\nconst TOKENS = %zuu;\n", threads, r->tokens);
+    hr_bytes_printf(source, "const THREADS = %zuu;\nconst TOKENS = %zuu;\nconst TYPE = %zuu;\n", threads, r->tokens,
+                    v->type);
     /* As bits, since the locale may spell a fraction with a comma. */
     hr_bytes_printf(source, "fn swiglu_constants() -> vec2f { return bitcast<vec2f>(vec2u(%uu, %uu)); }\n",
                     hr_float_bits(HR_SWIGLU_ALPHA), hr_float_bits(HR_SWIGLU_LIMIT));

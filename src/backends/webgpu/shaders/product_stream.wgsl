@@ -23,11 +23,23 @@ fn chain_16(a: mat4x4f, b: mat4x4f, at: u32) {
     chain_4(a[3], b[3], at + 3);
 }
 
-fn chain_32(row: u32, g: u32) {
-    let a = decode(row, g);
-    let b = decode(row + 8, g);
+fn chain_32(a: Group, b: Group, g: u32) {
     chain_16(a.low, b.low, 8 * g);
     chain_16(a.high, b.high, 8 * g + 4);
+}
+
+fn chain_slice(row: u32, slice: u32) {
+    let even = 2 * slice;
+    let odd = even | 1;
+    if TYPE == Q6_K && TOKENS == 1 { // its odd group needs every word, so the loads all start at once
+        let a = decode(row, odd);
+        let b = decode(row + 8, odd);
+        chain_32(decode(row, even), decode(row + 8, even), even);
+        chain_32(a, b, odd);
+    } else {
+        chain_32(decode(row, even), decode(row + 8, even), even);
+        chain_32(decode(row, odd), decode(row + 8, odd), odd);
+    }
 }
 
 // The tile's best row for one token: its key, or 0, and its index, whose top bit tells of a NaN in the tile.
@@ -60,8 +72,7 @@ fn sum_segment(job: Job, thread: u32) {
         rows_of_x[t] = x_row(job, t);
     }
     for (var slice = first; slice < min(first + p.segment_slices, p.slices); slice++) {
-        chain_32(row, 2 * slice);
-        chain_32(row, (2 * slice) | 1);
+        chain_slice(row, slice);
     }
     for (var t = 0u; t < TOKENS; t++) {
         segment_sums[t * THREADS + thread] = sums[t];
