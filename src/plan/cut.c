@@ -2,8 +2,7 @@
 #include "plan/cut.h"
 
 #include "base/numbers.h"
-
-enum { MOST_READS = 5 };
+#include "plan/uses.h"
 
 typedef struct cutter {
     const hr_plan *whole;
@@ -55,77 +54,26 @@ static void choose_sides(cutter *c, hr_cpu_share share, size_t all_experts)
     }
 }
 
-typedef struct slot_uses {
-    hr_slot reads[MOST_READS], writes[2];
-    size_t read_count, write_count;
-} slot_uses;
-
-static slot_uses own_uses(const hr_op *op)
-{
-    switch (op->kind) {
-    case HR_OP_EMBED:
-        return (slot_uses){{0}, {op->embed.out}, 0, 1};
-    case HR_OP_NORM:
-        return (slot_uses){{op->norm.in, op->norm.out}, {op->norm.out}, 1 + op->norm.accumulate, 1};
-    case HR_OP_NORM_PAIR:
-        return (slot_uses){
-            {op->norm_pair.in, op->norm_pair.residual}, {op->norm_pair.out, op->norm_pair.residual}, 2, 2};
-    case HR_OP_MATMUL:
-        return (slot_uses){{op->matmul.in, op->matmul.out}, {op->matmul.out}, 1 + op->matmul.accumulate, 1};
-    case HR_OP_GATED_MATMUL:
-        return (slot_uses){{op->gated_matmul.in}, {op->gated_matmul.out}, 1, 1};
-    case HR_OP_QKV:
-        return (slot_uses){{op->qkv.in}, {op->qkv.out}, 1, 1};
-    case HR_OP_ATTENTION:
-        return (slot_uses){{op->attention.in}, {op->attention.out}, 1, 1};
-    case HR_OP_EXPERTS:
-        return (slot_uses){
-            {op->experts.in, op->experts.scores, op->experts.out}, {op->experts.out}, 2 + op->experts.accumulate, 1};
-    case HR_OP_DELTA:
-        return (slot_uses){{op->delta.in, op->delta.gate, op->delta.alpha, op->delta.beta}, {op->delta.out}, 4, 1};
-    case HR_OP_HEAD:
-        return (slot_uses){{op->head.in}, {0}, 1, 0};
-    case HR_OP_OUTPUT:
-        return (slot_uses){{op->output.in}, {0}, 1, 0};
-    case HR_OP_SELECT: /* each part selects from the slots that it has */
-    case HR_OP_SEND:
-    case HR_OP_RECEIVE:
-    case HR_OP_PAUSE:
-        break;
-    }
-    return (slot_uses){0};
-}
-
-static slot_uses uses_of(const hr_op *op)
-{
-    slot_uses uses = own_uses(op);
-    const hr_projection *projections[3];
-    for (size_t i = hr_op_projections(op, projections); i-- > 0;)
-        if (projections[i]->addend.given)
-            uses.reads[uses.read_count++] = projections[i]->addend.slot;
-    if (op->kind == HR_OP_MATMUL && op->matmul.factor.given)
-        uses.reads[uses.read_count++] = op->matmul.factor.slot;
-    return uses;
-}
-
 /* Brings over what the operations from `first` up to `end` read of the other side's work. */
 static void add_crossings(cutter *c, size_t first, size_t end)
 {
     const hr_cut_side side = c->sides[first], other = !side;
     size_t column = 0;
     for (size_t i = first; i < end; i++) {
-        const slot_uses uses = uses_of(&c->whole->ops[i]);
-        for (const hr_slot *slot = uses.reads; slot < uses.reads + uses.read_count; slot++) {
-            if (!c->is_stale[side][*slot])
+        const hr_uses uses = hr_op_uses(&c->whole->ops[i]);
+        for (const hr_use *use = uses.of; use < uses.of + uses.count; use++) {
+            if (use->how == HR_REPLACED || !c->is_stale[side][use->slot])
                 continue;
-            hr_plan_op(&c->cut->plans[other], (hr_op){HR_OP_SEND, .crossing = {*slot, column}});
-            hr_plan_op(&c->cut->plans[side], (hr_op){HR_OP_RECEIVE, .crossing = {*slot, column}});
-            c->is_stale[side][*slot] = false;
-            column += c->whole->slot_widths[*slot];
+            hr_plan_op(&c->cut->plans[other], (hr_op){HR_OP_SEND, .crossing = {use->slot, column}});
+            hr_plan_op(&c->cut->plans[side], (hr_op){HR_OP_RECEIVE, .crossing = {use->slot, column}});
+            c->is_stale[side][use->slot] = false;
+            column += c->whole->slot_widths[use->slot];
         }
-        for (const hr_slot *slot = uses.writes; slot < uses.writes + uses.write_count; slot++) {
-            c->is_stale[side][*slot] = false;
-            c->is_stale[other][*slot] = true;
+        for (const hr_use *use = uses.of; use < uses.of + uses.count; use++) {
+            if ((use->how & HR_REPLACED) == 0)
+                continue;
+            c->is_stale[side][use->slot] = false;
+            c->is_stale[other][use->slot] = true;
         }
     }
     c->cut->crossing_width = hr_max(c->cut->crossing_width, column);

@@ -7,7 +7,7 @@ from ctypes import c_char_p
 import numpy as np
 import pytest
 from support import scripted_models
-from support.gpu import ON_GPU
+from support.gpu import ON_GPU, ON_GPU_BESIDE_CPU
 from support.library import HeadraceError, Model, ReplyForm, Sampling, Template, Tokenizer, call, describe
 from support.sequences import Sequence, replies_together, tokens_of
 from support.tiny_models import random_tokens
@@ -65,6 +65,8 @@ def replies(path, device, draft, together=False, **sizes):
     ids=["full", "windowed", "experts", "q8"],
 )
 def test_replies_are_the_same_with_drafts(tiny_model, name, kv, device):
+    if kv == "q8" and device.startswith("webgpu"):
+        pytest.skip("WebGPU has no q8 cache")
     path, kv = tiny_model(name), kv.encode()
     plain, info = replies(path, device, "none", kv=kv)
     assert info.drafted_tokens == 0 and len(plain[-1]) == CONTEXT - len(OPENING) - 28
@@ -92,7 +94,7 @@ def test_recurrent_state_is_taken_back_after_a_wrong_draft(tiny_model, name, dev
         assert drafted == plain and 20 < info.accepted_tokens < info.drafted_tokens
 
 
-@pytest.mark.parametrize("device", ["cpu", ON_GPU])
+@pytest.mark.parametrize("device", ["cpu", ON_GPU_BESIDE_CPU])
 def test_a_model_that_is_cut_drafts_too(tiny_model, device):
     path = tiny_model("gpt_oss")
     (plain, _), (drafted, info) = (

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support import adapters, embedders, tiny_models
 from support.faithful import TOKENS, TOLERANCE, assert_same_bits, error_from_record
-from support.gpu import ON_GPU
+from support.gpu import ON_GPU_BESIDE_CPU
 from support.library import HeadraceError, Model, Sampling, describe
 from support.sequences import replies_together, tokens_of
 
@@ -52,7 +52,7 @@ def test_every_cut_gives_the_bits_of_the_whole(tiny_model, name):
         assert model.generate(TOKENS[:60], max_tokens=8, ignore_end=True) == reply
 
 
-@pytest.mark.parametrize("device", ["reference", ON_GPU])
+@pytest.mark.parametrize("device", ["reference", ON_GPU_BESIDE_CPU])
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_two_devices_give_the_logits_of_transformers(tiny_model, name, device):
     for placement in (b"experts=all", b"experts=all,layers=1", b"layers=all"):
@@ -60,7 +60,7 @@ def test_two_devices_give_the_logits_of_transformers(tiny_model, name, device):
             assert error_from_record(name, model.logits(TOKENS)) <= TOLERANCE
 
 
-@pytest.mark.parametrize("device", ["reference", ON_GPU])
+@pytest.mark.parametrize("device", ["reference", ON_GPU_BESIDE_CPU])
 @pytest.mark.parametrize("name", ["gpt_oss", "gemma4_e2b", "qwen35_moe"])
 def test_a_placement_has_the_same_bits_in_any_batch(tiny_model, name, device):
     def load(**options):
@@ -73,7 +73,7 @@ def test_a_placement_has_the_same_bits_in_any_batch(tiny_model, name, device):
             assert_same_bits(model.logits(TOKENS[:80]), wanted)
 
 
-@pytest.mark.parametrize("device", ["cpu", ON_GPU])
+@pytest.mark.parametrize("device", ["cpu", ON_GPU_BESIDE_CPU])
 @pytest.mark.parametrize("name", ["gemma3", "gpt_oss", "qwen3_next"])
 def test_replies_that_share_pages_are_those_given_alone(tiny_model, name, device):
     prompts = [TOKENS[:n] + TOKENS[-5:] for n in (3, 70, 100, 100)]

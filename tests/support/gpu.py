@@ -10,6 +10,8 @@ from support.operators import Device
 
 GPU = os.environ.get("HEADRACE_TEST_GPU", "cuda")
 ON_GPU = pytest.param(GPU, marks=pytest.mark.gpu, id="gpu")  # for a test that takes a device
+_UNLESS_WEBGPU = pytest.mark.skipif(GPU.startswith("webgpu"), reason="WebGPU has no placement")
+ON_GPU_BESIDE_CPU = pytest.param(GPU, marks=[pytest.mark.gpu, _UNLESS_WEBGPU], id="gpu")
 
 
 @functools.cache

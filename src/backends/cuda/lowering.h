@@ -5,13 +5,9 @@
 
 #include "backends/cuda/program.h"
 #include "backends/cuda/upload.h"
+#include "plan/uses.h"
 
-enum {
-    HR_AS_VALUES = 1, /* a slot is read as f32 */
-    HR_AS_INPUT = 2,  /* or by a product */
-    HR_REPLACED = 4,  /* or written */
-    HR_MOVED = 8,     /* or selected from */
-};
+enum { HR_MOVED = 2 * HR_REPLACED }; /* one more use of a slot: it is selected from */
 
 /* The packed matrices of an operation: one for each projection, or an expert's gate, up and down. A gate that shares
  * its tiles with its up matrix leaves the second NULL. */

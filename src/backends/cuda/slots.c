@@ -10,68 +10,15 @@ void *hr_cuda_take_rows(hr_lowering *l, size_t row_bytes)
     return rows;
 }
 
-static int read_if(hr_operand operand, hr_slot slot)
-{
-    return operand.given && operand.slot == slot ? HR_AS_VALUES : 0;
-}
-
-static int written_if(hr_slot out, bool accumulate, hr_slot slot)
-{
-    return out != slot ? 0 : HR_REPLACED | (accumulate ? HR_AS_VALUES : 0);
-}
-
-static int own_use_of(const hr_op *op, hr_slot slot)
-{
-    switch (op->kind) {
-    case HR_OP_EMBED:
-        return written_if(op->embed.out, false, slot);
-    case HR_OP_NORM:
-        return (op->norm.in == slot) * HR_AS_VALUES | written_if(op->norm.out, op->norm.accumulate, slot);
-    case HR_OP_NORM_PAIR:
-        return (op->norm_pair.in == slot) * HR_AS_VALUES | written_if(op->norm_pair.out, false, slot) |
-               written_if(op->norm_pair.residual, true, slot);
-    case HR_OP_MATMUL:
-        return (op->matmul.in == slot) * HR_AS_INPUT | read_if(op->matmul.factor, slot) |
-               written_if(op->matmul.out, op->matmul.accumulate, slot);
-    case HR_OP_GATED_MATMUL:
-        return (op->gated_matmul.in == slot) * HR_AS_INPUT | written_if(op->gated_matmul.out, false, slot);
-    case HR_OP_QKV:
-        return (op->qkv.in == slot) * HR_AS_INPUT | written_if(op->qkv.out, false, slot);
-    case HR_OP_ATTENTION:
-        return (op->attention.in == slot) * HR_AS_VALUES | written_if(op->attention.out, false, slot);
-    case HR_OP_EXPERTS:
-        return (op->experts.in == slot) * HR_AS_INPUT | (op->experts.scores == slot) * HR_AS_VALUES |
-               written_if(op->experts.out, op->experts.accumulate, slot);
-    case HR_OP_DELTA:
-        return (op->delta.in == slot || op->delta.gate == slot || op->delta.alpha == slot || op->delta.beta == slot) *
-                   HR_AS_VALUES |
-               written_if(op->delta.out, false, slot);
-    case HR_OP_SELECT:
-        for (size_t i = 0; i < op->select.count; i++)
-            if (op->select.slots[i] == slot)
-                return HR_MOVED;
-        return 0;
-    case HR_OP_HEAD:
-        return (op->head.in == slot) * HR_AS_INPUT;
-    case HR_OP_OUTPUT:
-        return (op->output.in == slot) * HR_AS_VALUES;
-    case HR_OP_SEND:
-        return (op->crossing.slot == slot) * HR_AS_VALUES;
-    case HR_OP_RECEIVE:
-        return written_if(op->crossing.slot, false, slot);
-    case HR_OP_PAUSE:
-        return 0;
-    }
-    return 0;
-}
-
 int hr_cuda_use_of(const hr_op *op, hr_slot slot)
 {
-    const hr_projection *projections[3];
-    int uses = own_use_of(op, slot);
-    for (size_t i = hr_op_projections(op, projections); i-- > 0;)
-        uses |= read_if(projections[i]->addend, slot);
-    return uses;
+    const hr_uses uses = hr_op_uses(op);
+    int how = 0;
+    for (size_t i = 0; i < uses.count; i++)
+        how |= uses.of[i].slot == slot ? uses.of[i].how : 0;
+    for (size_t i = 0; op->kind == HR_OP_SELECT && i < op->select.count; i++)
+        how |= op->select.slots[i] == slot ? HR_MOVED : 0;
+    return how;
 }
 
 int hr_cuda_later_uses(const hr_lowering *l, const hr_op *op, hr_slot slot)
