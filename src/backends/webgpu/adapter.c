@@ -1,4 +1,5 @@
 /* Choosing an adapter, and opening and closing its device. */
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -189,6 +190,16 @@ hr_status hr_wg_open(hr_wg_gpu *gpu, hr_device *owner, hr_error *error)
     return hr_wg_mailbox_create(gpu, MAILBOX_BYTES, &gpu->mailbox, error);
 }
 
+/* Vulkan unloads its drivers with the last instance, and NVIDIA's cannot be loaded more than about 25 times in a
+ * process. So the first instance that had a GPU is never released. */
+static bool keep_driver_loaded(const hr_wg_gpu *gpu)
+{
+    static _Atomic(wgInstance) kept;
+    wgInstance none = NULL;
+    return gpu->adapter && type_of(gpu, gpu->adapter) != wgAdapterType_CPU &&
+           atomic_compare_exchange_strong(&kept, &none, gpu->instance);
+}
+
 void hr_wg_close(hr_wg_gpu *gpu)
 {
     if (gpu->queue)
@@ -202,12 +213,13 @@ void hr_wg_close(hr_wg_gpu *gpu)
     free(gpu->parameters);
     if (gpu->is_lost) /* wgpu-native waits for a device that it releases, and panics if that fails */
         return;
+    const bool keeps_instance = keep_driver_loaded(gpu);
     if (gpu->queue)
         gpu->wg.QueueRelease(gpu->queue);
     if (gpu->device)
         gpu->wg.DeviceRelease(gpu->device);
     if (gpu->adapter)
         gpu->wg.AdapterRelease(gpu->adapter);
-    if (gpu->instance)
+    if (gpu->instance && !keeps_instance)
         gpu->wg.InstanceRelease(gpu->instance);
 }

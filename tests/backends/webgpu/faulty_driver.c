@@ -6,6 +6,7 @@
  *     wait      the same, but only waiting shows it
  *     compile   it fails to make pipelines, from number FAULT_AT on
  *     late      it fails to make pipelines once it has been given a dispatch
+ *     reload    it does not work once it has been unloaded, as NVIDIA's does not after about 25 times
  *     memory    it refuses allocations of more than FAULT_AT bytes
  *
  * LAVAPIPE is the real driver's file. Handles and structs pass through, so no header of Vulkan is needed. */
@@ -16,7 +17,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { OUT_OF_DEVICE_MEMORY = -2, DEVICE_LOST = -4, DISCRETE_GPU = 2 };
+enum { OUT_OF_DEVICE_MEMORY = -2, DEVICE_LOST = -4, INCOMPATIBLE_DRIVER = -9, DISCRETE_GPU = 2 };
 /* In VkPhysicalDeviceProperties, in the struct that wraps it, and in VkMemoryAllocateInfo. */
 enum { TYPE_AT = 16, PROPERTIES_AT = 16, SIZE_AT = 16 };
 
@@ -100,6 +101,13 @@ static int compile(void *device, uint64_t cache, uint32_t count, const void *req
     return real.compile(device, cache, count, requests, allocator, made);
 }
 
+/* The loader also unloads a driver that it has only asked for its extensions. */
+__attribute__((destructor)) static void note_unloading(void)
+{
+    if (real.find_for_device)
+        setenv("WAS_UNLOADED", "1", 1);
+}
+
 static finder find_for_device;
 
 static function replaced(const char *name, function found)
@@ -146,6 +154,8 @@ __attribute__((visibility("default"))) finder vk_icdGetInstanceProcAddr;
 
 int vk_icdNegotiateLoaderICDInterfaceVersion(uint32_t *version)
 {
+    if (has_fault("reload", 0) && getenv("WAS_UNLOADED"))
+        return INCOMPATIBLE_DRIVER;
     return ((int (*)(uint32_t *))of_lavapipe(__func__))(version);
 }
 

@@ -132,6 +132,11 @@ def test_a_kernel_that_the_driver_refuses_is_an_error_and_auto_takes_the_cpu(run
     assert reply["device"] == "cpu" and "Using the CPU, not the GPU" in notes
 
 
+def test_the_driver_stays_loaded_between_two_devices(run, gpu):
+    """`auto` looks for an adapter, closes it, and opens it again."""
+    assert run(**gpu, FAULT="reload")[0]["device"] == "webgpu"
+
+
 def test_no_kernel_is_compiled_after_loading(run, gpu):
     reply, _ = run("--device", "webgpu", "-p", "a b c " * 45, "--batch", 40, **gpu, FAULT="late")
     assert len(reply["prompt_tokens"]) > 128  # so there is a second span, beside panels and a few tokens
