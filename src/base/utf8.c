@@ -92,6 +92,20 @@ static int unmarked_high_byte(const hr_bytes *text)
     return -1;
 }
 
+/* Without a BOM, UTF-32 shows as a pair of NULs at one side of most fours, with something at the other. */
+static bool is_utf32(const hr_bytes *text)
+{
+    if (starts_with(text, "\xff\xfe\0\0", 4) || starts_with(text, "\0\0\xfe\xff", 4))
+        return true;
+    const size_t fours = (text->length < 4096 ? text->length : 4096) / 4;
+    size_t alone[2] = {0, 0};
+    for (const char *four = text->data; four < text->data + 4 * fours; four += 4) {
+        const bool is_empty[2] = {!four[0] && !four[1], !four[2] && !four[3]};
+        alone[is_empty[1]] += is_empty[0] != is_empty[1];
+    }
+    return text->length % 4 == 0 && fours >= 2 && (alone[0] > fours / 2 || alone[1] > fours / 2);
+}
+
 static hr_status convert_utf16(hr_bytes *text, size_t start, int high_byte, const char *name, hr_error *error)
 {
     const uint8_t *bytes = (const uint8_t *)text->data;
@@ -122,7 +136,7 @@ hr_status hr_text_decode(hr_bytes *text, const char *name, hr_error *error)
 {
     if (!hr_bytes_reserve(text, 0))
         return hr_fail_memory(error);
-    if (starts_with(text, "\xff\xfe\0\0", 4) || starts_with(text, "\0\0\xfe\xff", 4))
+    if (is_utf32(text))
         return hr_fail(error, HR_ERROR_FORMAT, "%s is UTF-32; save it as UTF-8", name);
     if (starts_with(text, "\xff\xfe", 2) || starts_with(text, "\xfe\xff", 2))
         return convert_utf16(text, 2, text->data[0] == '\xff', name, error);

@@ -25,6 +25,7 @@ static void every_unicode_form_reads_as_utf8(void **state)
         {BYTES("\xff\xfeh\0\xe9\0\x3d\xd8\x00\xde"), "h\xc3\xa9\xf0\x9f\x98\x80"},
         {BYTES("\xfe\xff\0h\0\xe9\xd8\x3d\xde\x00"), "h\xc3\xa9\xf0\x9f\x98\x80"},
         {BYTES("{\0}\0\n\0"), "{}\n"},
+        {BYTES("a\0\n\0b\0\n\0"), "a\nb\n"},
         {BYTES("\0{\0}\0\n"), "{}\n"},
     };
     hr_error error;
@@ -43,6 +44,8 @@ static void other_text_is_refused_with_its_cause(void **state)
         {BYTES("\xed\xa0\x80"), "not UTF-8"},
         {BYTES("\xc0\xaf"), "not UTF-8"},
         {BYTES("\xff\xfe\0\0h\0\0\0"), "UTF-32"},
+        {BYTES("h\0\0\0i\0\0\0"), "UTF-32"},
+        {BYTES("\0\0\0h\0\0\x6c\x34\0\0\0\n"), "UTF-32"},
         {BYTES("\xff\xfeh\0i"), "UTF-16, but damaged"},
         {BYTES("\xff\xfe\x3d\xd8h\0"), "UTF-16, but damaged"},
     };
