@@ -1,7 +1,8 @@
 /* A stand-in for CUDA's runtime, so that the back end's host code runs with no card. No kernel runs, and every result
  * is zero. It holds the calls to their rules, and aborts on a breach.
  *
- * MOCK_CUDA_BYTES is the card's free memory. At exit one line of JSON goes to the file MOCK_CUDA_REPORT. */
+ * MOCK_CUDA_BYTES is the card's free memory, and its allocation number MOCK_CUDA_FAILING fails. At exit one line of
+ * JSON goes to the file MOCK_CUDA_REPORT. */
 #include <cuda_runtime_api.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -19,7 +20,7 @@ typedef struct block {
 static struct {
     block blocks[MOST_BLOCKS];
     uintptr_t last_end;
-    size_t taken, peak, launches, graphs, waits, bytes_up, bytes_down, locked;
+    size_t allocations, taken, peak, launches, graphs, waits, bytes_up, bytes_down, locked;
     bool captures;
 } card = {.last_end = (uintptr_t)1 << 62}; /* where the host has no memory, so that touching a block is a crash */
 
@@ -45,8 +46,9 @@ __attribute__((destructor)) static void report(void)
         return;
     fprintf(file,
             "{\"peak\": %zu, \"leaked\": %zu, \"locked\": %zu, \"launches\": %zu, \"graphs\": %zu, \"waits\": %zu, "
-            "\"bytes_up\": %zu, \"bytes_down\": %zu}\n",
-            card.peak, card.taken, card.locked, card.launches, card.graphs, card.waits, card.bytes_up, card.bytes_down);
+            "\"bytes_up\": %zu, \"bytes_down\": %zu, \"allocations\": %zu}\n",
+            card.peak, card.taken, card.locked, card.launches, card.graphs, card.waits, card.bytes_up, card.bytes_down,
+            card.allocations);
     fclose(file);
 }
 
@@ -83,7 +85,10 @@ static cudaError_t make_handle(void *handle)
 
 cudaError_t cudaMalloc(void **pointer, size_t bytes)
 {
-    if (granted(bytes) > total_bytes() - card.taken)
+    const char *failing = getenv("MOCK_CUDA_FAILING");
+    card.allocations++;
+    if (granted(bytes) > total_bytes() - card.taken ||
+        (failing != NULL && strtoull(failing, NULL, 10) == card.allocations))
         return cudaErrorMemoryAllocation;
     *find_block(0, 0) = (block){card.last_end, bytes};
     *pointer = (void *)card.last_end;
@@ -131,7 +136,7 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, enum cudaM
 cudaError_t cudaHostAlloc(void **pointer, size_t bytes, unsigned flags)
 {
     *pointer = calloc(bytes, 1);
-    card.locked++;
+    card.locked += *pointer != NULL;
     return *pointer != NULL ? cudaSuccess : cudaErrorMemoryAllocation;
 }
 

@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import subprocess
 
 import pytest
 from support import BUILD, embedders, tiny_models
+from support.faults import SMALL, Faults
 
 PROGRAM = BUILD / "tests/headrace_on_mock"
 pytestmark = pytest.mark.skipif(not PROGRAM.exists(), reason="this build has no CUDA")
@@ -109,3 +111,35 @@ def test_less_memory_moves_more_to_the_cpu(on_mock, tiny_model, is_capped):
 def test_a_pinned_placement_that_does_not_fit_is_an_error(on_mock, tiny_model):
     run = ["run", tiny_model("gpt_oss", **LARGE), "-p", "a", "--device", "cuda", "--placement", "experts=1"]
     assert "the placement experts=1,layers=0 need" in on_mock(*run, "--gpu-memory", "650M", status=1).stderr
+
+
+def short_run(tiny_model, placement):
+    options = ["--device", "cuda", "--placement", placement, "-t", "1", "--temperature", "1", "--seed", "1"]
+    return ["run", tiny_model("mixtral", **SMALL), "--raw", "-p", "a", "-n", "2", "--repeat-penalty", "1.1", *options]
+
+
+def was_refused_cleanly(done, report):
+    assert done.returncode == 0 or (done.returncode == 1 and re.search(b"memory|no room", done.stderr)), done.stderr
+    if report.exists() and report.stat().st_size:  # the mock's own allocation for it may be the one that fails
+        held = json.loads(report.read_text())
+        report.unlink()
+        assert held["leaked"] == held["locked"] == 0
+    return done.returncode == 1
+
+
+@pytest.mark.parametrize("placement", ["whole", "experts=all"])
+def test_each_allocation_on_the_card_may_fail(on_mock, tiny_model, tmp_path, placement):
+    words, report, refusals = short_run(tiny_model, placement), tmp_path / "report", 0
+    allocations = on_mock(*words).report["allocations"]
+    for failing in range(1, allocations + 1):
+        variables = os.environ | {"MOCK_CUDA_FAILING": str(failing), "MOCK_CUDA_REPORT": str(report)}
+        refusals += was_refused_cleanly(subprocess.run([PROGRAM, *words], capture_output=True, env=variables), report)
+    assert refusals > allocations / 2  # a smaller slab of pages may do
+
+
+@pytest.mark.parametrize("placement", ["whole", "experts=all"])
+def test_each_allocation_on_the_host_may_fail(tiny_model, tmp_path, placement):
+    report = tmp_path / "report"
+    faults = Faults(tmp_path, "memory", MOCK_CUDA_REPORT=str(report))
+    trials = faults.each([PROGRAM, *short_run(tiny_model, placement)])
+    assert sum(was_refused_cleanly(done, report) for done in trials) > 0
