@@ -262,7 +262,7 @@ void hr_cuda_queue_draws(hr_cuda_queue *queue, const hr_cuda_draws *draws, int r
 void hr_cuda_queue_advance(hr_cuda_queue *queue, hr_cuda_place *places, uint8_t **pages, const int32_t *chosen,
                            int32_t *results, int tokens, bool feed);
 
-/* All that follows the products of a QKV operation. kernels/attention.cuh has the layout of a page. */
+/* All that follows the products of a QKV operation. kernels/attention_page.cuh has the layout of a page. */
 typedef struct hr_cuda_attention {
     const hr_cuda_place *places;
     uint8_t *const *pages;

@@ -1,8 +1,8 @@
 /* A page of the q8 cache, whose rounding plan/kv_type.h defines: writing it, and reading it back as f16.
  *
  * A KV head's part is the codes of the keys as [64, padded size] and of the values as [padded size, 64], then the
- * scales of each as [blocks, 64]. Values have their slots in the order of attention.cuh. Within each 64 codes, the two
- * eights that a lane needs lie together.
+ * scales of each as [blocks, 64]. Values have their slots in the order of attention_page.cuh. Within each 64 codes, the
+ * two eights that a lane needs lie together.
  *
  * A code is stored plus 128, and read as code / 128; a scale is stored times 128, as f16. So one f16 product gives the
  * operand that an f16 page would hold, with its range, and attention goes on from there in the same way. To stay in
