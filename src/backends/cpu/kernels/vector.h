@@ -6,16 +6,18 @@ enum { CACHE_LINE = 64 };
 /* Adding this to a float below 2^22 rounds it to the nearest integer, which shows in the low bits of the sum. */
 static const float rounder = 0x1.8p23F;
 
-/* For HR_FETCH_BYTES of a stream. Pages side by side win a quarter on a Xeon, and lose a tenth on a Zen 3. */
+/* For HR_FETCH_BYTES of a stream. Pages side by side win a quarter on a Xeon, and lose a tenth on Zen 3 and 5. */
 HR_INLINE void prefetch_lines(const uint8_t *at)
 {
 #if defined(FETCHES_SPREAD)
-    hr_fetch_ahead(at);
-#else
+    if (!__builtin_cpu_is("amd")) {
+        hr_fetch_ahead(at);
+        return;
+    }
+#endif
     UNROLLED
     for (size_t i = 0; i < HR_FETCH_BYTES; i += CACHE_LINE)
         __builtin_prefetch(at + 4096 + i, 0, 3);
-#endif
 }
 
 /* For a stream that reads `bytes` from `at` in `parts`, and has come to part `part`. */
