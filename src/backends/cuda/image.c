@@ -1,7 +1,7 @@
 /* Describing a step to the device in one buffer: its tokens' places, its attention's work and its page tables. */
 #include "backends/cuda/program.h"
 
-enum { BLOCK_TOKENS = 16, SHORT_RUN = 32, SMALL_STEP = 128, SPAN_UNIT = 16, MOST_PAGES = 8 << 20 };
+enum { SHORT_RUN = 32, SMALL_STEP = 128, SPAN_UNIT = 16, MOST_PAGES = 8 << 20 };
 
 hr_step_image hr_cuda_image_at(uint8_t *memory, size_t tokens)
 {
@@ -47,7 +47,7 @@ static void list_work(const hr_program *program, const hr_step *step, int32_t *w
         for (size_t i = 0; attends_apart(program, step, &step->runs[r]) && i < step->runs[r].count; i++)
             work[shape->alone_count++] = (int32_t)(token + i);
     for (size_t r = 0, token = 0; r < step->run_count; token += step->runs[r++].count)
-        for (size_t i = 0; !attends_apart(program, step, &step->runs[r]) && i < step->runs[r].count; i += BLOCK_TOKENS)
+        for (size_t i = 0; !attends_apart(program, step, &step->runs[r]) && i < step->runs[r].count; i += HR_RUN_TOKENS)
             work[shape->alone_count + shape->block_count++] = (int32_t)(token + i);
 }
 

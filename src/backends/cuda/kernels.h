@@ -262,6 +262,8 @@ void hr_cuda_queue_draws(hr_cuda_queue *queue, const hr_cuda_draws *draws, int r
 void hr_cuda_queue_advance(hr_cuda_queue *queue, hr_cuda_place *places, uint8_t **pages, const int32_t *chosen,
                            int32_t *results, int tokens, bool feed);
 
+enum { HR_RUN_TOKENS = 16 }; /* of a run, in one item of attention's work */
+
 /* All that follows the products of a QKV operation. kernels/attention_page.cuh has the layout of a page. */
 typedef struct hr_cuda_attention {
     const hr_cuda_place *places;
@@ -283,7 +285,7 @@ typedef struct hr_cuda_attention {
     const float *sinks; /* or NULL */
     bool bidirectional;
     hr_cuda_rows out;
-    /* The tokens that attend alone, and then the first of each 16 of the other runs. */
+    /* The tokens that attend alone, and then the first of each HR_RUN_TOKENS of the other runs. */
     const int32_t *work;
     int alone_count, block_count;
     int spans;       /* if above 0, each span of a token that is alone gets a block, and none has more than this */

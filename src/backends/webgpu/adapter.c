@@ -70,6 +70,9 @@ static hr_status choose_adapter(hr_wg_gpu *gpu, size_t index, hr_error *error)
     if (!gpu->adapter)
         return hr_fail(error, HR_ERROR_DEVICE, "there is no webgpu:%zu: adapters count from 0, and there are %zu",
                        index, found);
+    const uint32_t type = type_of(gpu, gpu->adapter);
+    gpu->is_discrete = type == wgAdapterType_DiscreteGPU;
+    gpu->is_software = type == wgAdapterType_CPU;
     return HR_OK;
 }
 
@@ -172,8 +175,6 @@ hr_status hr_wg_open(hr_wg_gpu *gpu, hr_device *owner, hr_error *error)
     HR_TRY(read_settings(settings, error));
     HR_TRY(choose_adapter(gpu, owner->index, error));
     gpu->owner = owner;
-    gpu->is_discrete = type_of(gpu, gpu->adapter) == wgAdapterType_DiscreteGPU;
-    gpu->is_software = type_of(gpu, gpu->adapter) == wgAdapterType_CPU;
     gpu->has_subgroups = !settings[NO_SUBGROUPS] && gpu->wg.AdapterHasFeature(gpu->adapter, wgNativeFeature_Subgroup);
     gpu->has_one_product = settings[ONE_PRODUCT];
     HR_TRY(request_device(gpu, settings[DEFAULT_LIMITS], error));
@@ -190,14 +191,13 @@ hr_status hr_wg_open(hr_wg_gpu *gpu, hr_device *owner, hr_error *error)
     return hr_wg_mailbox_create(gpu, MAILBOX_BYTES, &gpu->mailbox, error);
 }
 
-/* Vulkan unloads its drivers with the last instance, and NVIDIA's cannot be loaded more than about 25 times in a
- * process. So the first instance that had a GPU is never released. */
+/* NVIDIA's driver shows no adapter once a process has opened about 25 devices in turn, most likely because Vulkan
+ * unloads it with the last instance. So the first instance that had a GPU is never released. */
 static bool keep_driver_loaded(const hr_wg_gpu *gpu)
 {
     static _Atomic(wgInstance) kept;
     wgInstance none = NULL;
-    return gpu->adapter && type_of(gpu, gpu->adapter) != wgAdapterType_CPU &&
-           atomic_compare_exchange_strong(&kept, &none, gpu->instance);
+    return gpu->adapter && !gpu->is_software && atomic_compare_exchange_strong(&kept, &none, gpu->instance);
 }
 
 void hr_wg_close(hr_wg_gpu *gpu)

@@ -30,7 +30,7 @@ extern "C" bool attend(const settings *s, uint8_t *const *pages, int position, i
     std::vector<int32_t> work;
     for (int i = 0; i < count; i++) {
         places.push_back({.position = position + i, .alone = count == 1, .ahead = count - i});
-        if (i % RUN_TOKENS == 0)
+        if (i % HR_RUN_TOKENS == 0)
             work.push_back(i);
     }
     const int spans = s->splits ? position / HR_PAGE_TOKENS + 1 : 0;

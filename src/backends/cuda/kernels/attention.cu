@@ -35,7 +35,7 @@ static __global__ void __launch_bounds__(32 * WARPS) run_kernel(ARGUMENTS hr_cud
     if (head >= a.heads)
         return;
     const int token = a.work[a.alone_count + a.block_count - 1 - blockIdx.z];
-    const query_rows rows(a, token, min(a.places[token].ahead, RUN_TOKENS), head);
+    const query_rows rows(a, token, min(a.places[token].ahead, HR_RUN_TOKENS), head);
     uint4 queries[SIZE / 32][2];
     UNROLL
     for (int i = 0; i < SIZE / 16; i++)

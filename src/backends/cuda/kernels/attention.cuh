@@ -7,7 +7,7 @@
 
 #include "backends/cuda/kernels/attention_page.cuh"
 
-enum { KEY_TILES = HR_PAGE_TOKENS / 8, RUN_TOKENS = 16 };
+enum { KEY_TILES = HR_PAGE_TOKENS / 8 };
 constexpr float LOG2_E = 1.44269504F;
 
 DEVICE int first_seen(const hr_cuda_attention &a, int position)
@@ -152,7 +152,8 @@ DEVICE folded start_fold(const hr_cuda_attention &a, int head)
     return a.sinks != NULL ? folded{fmaxf(a.sinks[head] * LOG2_E, -FLT_MAX), 1} : folded{};
 }
 
-/* Up to RUN_TOKENS neighbouring tokens of one query head, as the rows of a warp's mma. A spare row repeats the last. */
+/* Up to HR_RUN_TOKENS neighbouring tokens of one query head, as the rows of a warp's mma. A spare row repeats the last.
+ */
 struct query_rows {
     int token, tokens, head;
     int first[2], last[2]; /* the positions that this lane's two rows see */

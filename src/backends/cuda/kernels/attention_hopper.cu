@@ -25,7 +25,7 @@ struct block_units {
         exists = own < units;
         token = a.work[a.alone_count + unit / group];
         head = blockIdx.x * group + unit % group;
-        tokens = min(a.places[token].ahead, RUN_TOKENS);
+        tokens = min(a.places[token].ahead, HR_RUN_TOKENS);
         run = token + a.places[token].ahead;
         first_page = first_seen(a, a.places[token].position) / HR_PAGE_TOKENS;
         last_page = last_seen(a, token + tokens - 1) / HR_PAGE_TOKENS;

@@ -53,6 +53,21 @@ static inline int most_segments_of(const hr_cuda_product &p)
     return segments;
 }
 
+/* Of the longest segment. */
+static inline int segment_words_of(const hr_cuda_product &p)
+{
+    int words = 0;
+    for (int i = 0; i < p.count; i++)
+        words = max(words, p.terms[i].weight.segment * format_of(p.terms[i].weight.type).words);
+    return words;
+}
+
+/* The most tokens that meet one matrix. */
+static inline int matrix_tokens_of(const hr_cuda_product &p)
+{
+    return p.jobs != NULL ? p.job_tokens : p.tokens;
+}
+
 /* The shared memory that the codebooks of a launch need. */
 static inline int most_codebook_bytes(const hr_cuda_product &p)
 {

@@ -326,10 +326,8 @@ void hr_cuda_expect_tokens(hr_cuda_queue *queue, int tokens)
 static few_layout lay_out(const hr_cuda_product &p, few_kind kind, int segments, int rounds, int room, int flight)
 {
     few_layout layout = {segments * 2 * handed_bytes(kind)};
-    for (int i = 0; i < p.count && kind == ONE_TOKEN; i++) {
-        const int words = p.terms[i].weight.segment * format_of(p.terms[i].weight.type).words;
-        layout.input_bytes = max(layout.input_bytes, min(words, (int)HELD_WORDS) * 32 * (int)sizeof(uint16_t));
-    }
+    if (kind == ONE_TOKEN)
+        layout.input_bytes = min(segment_words_of(p), (int)HELD_WORDS) * 32 * (int)sizeof(uint16_t);
     layout.rings.start = layout.input_start + segments * layout.input_bytes;
     const int ring_room = ((room - layout.rings.start - most_codebook_bytes(p)) / segments & -RING_HEAD) - RING_HEAD;
     for (int i = 0; i < p.count && kind != EXACT; i++) {
@@ -377,7 +375,7 @@ template <few_kind KIND, type_set SET> static void queue_few(hr_cuda_queue *queu
 
 template <type_set SET> static void queue_terms(hr_cuda_queue *queue, const hr_cuda_product &p)
 {
-    const int tokens = p.jobs != NULL ? p.job_tokens : p.tokens;
+    const int tokens = matrix_tokens_of(p);
     if (p.x.rounded == NULL)
         queue_few<EXACT, SET>(queue, p);
     else if (tokens == 1)
@@ -394,8 +392,7 @@ void hr_cuda_queue_product(hr_cuda_queue *queue, const hr_cuda_product *product)
 {
     hr_cuda_product p = *product;
     /* A warp that keeps its whole segment rounds it too, which saves a kernel. */
-    const int segment_words = p.terms[0].weight.segment * format_of(p.terms[0].weight.type).words;
-    if (p.is_unrounded && (p.tokens != 1 || p.count != 1 || segment_words > HELD_WORDS)) {
+    if (p.is_unrounded && (p.tokens != 1 || p.count != 1 || segment_words_of(p) > HELD_WORDS)) {
         hr_cuda_queue_round(queue, p.x, p.tokens);
         p.is_unrounded = false;
     }

@@ -144,7 +144,7 @@ template <typename Form> DEVICE bool join_segments(uint8_t *scratch, int segment
     __syncwarp();
     if (uniform(before) != segments - 1)
         return false;
-    constexpr int AT_ONCE = COUNT <= 2 ? 8 : COUNT <= 8 ? 4 : COUNT == 16 ? 2 : 1;
+    constexpr int AT_ONCE = COUNT <= 2 ? 8 : COUNT <= 8 ? 4 : 2;
     ROLLED
     for (int first = 0; first < segments; first += AT_ONCE) {
         float4 held[AT_ONCE * COUNT];
@@ -228,12 +228,7 @@ static many_cut choose_cut(const hr_cuda_queue *queue, const hr_cuda_product &p,
 {
     constexpr int ENOUGH_TILES = 8;          /* fewer in a block leave the processor waiting, and take as long */
     constexpr int START = 4000, JOIN = 5000; /* a block's, and the segments' */
-    const int segments = most_segments_of(p);
-    int segment_columns = 0;
-    for (int i = 0; i < p.count; i++) {
-        const hr_cuda_matrix &m = p.terms[i].weight;
-        segment_columns = max(segment_columns, m.segment * format_of(m.type).words * 32);
-    }
+    const int segments = most_segments_of(p), segment_columns = segment_words_of(p) * 32;
     many_cut best = {most_warps, 1};
     double least = INFINITY;
     for (int warps = most_warps; warps >= 4; warps--) {
@@ -274,7 +269,7 @@ static void queue_many(hr_cuda_queue *queue, const hr_cuda_product &p)
 void hr_cuda_queue_product_many(hr_cuda_queue *queue, const hr_cuda_product *product)
 {
     const hr_cuda_product &p = *product;
-    const int tokens = p.jobs != NULL ? p.job_tokens : p.tokens;
+    const int tokens = matrix_tokens_of(p);
     const bool rare = is_rare(p.terms[0].weight.type); /* those have fewer forms, with half the code */
     if (rare && tokens <= 16)
         queue_many<many_form<2, 1>, RARE_TYPES>(queue, p);
