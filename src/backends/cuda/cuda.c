@@ -54,6 +54,16 @@ enum {
     HOPPER_BATCH = 2048,
 };
 
+/* 0 if the card does not say. */
+static float find_bytes_for_clock(int ordinal, const struct cudaDeviceProp *card)
+{
+    int clock = 0, memory_clock = 0;
+    cudaDeviceGetAttribute(&clock, cudaDevAttrClockRate, ordinal);
+    cudaDeviceGetAttribute(&memory_clock, cudaDevAttrMemoryClockRate, ordinal);
+    cudaGetLastError();
+    return clock > 0 ? 2.0F * (float)memory_clock / (float)clock * (float)card->memoryBusWidth / 8 : 0;
+}
+
 static void find_abilities(hr_cuda_queue *queue, const struct cudaDeviceProp *card, bool is_capped)
 {
     int driver = 0;
@@ -86,6 +96,7 @@ static hr_status cuda_open(hr_device *device, size_t threads, hr_error *error)
     device->state = cuda;
     hr_cuda_enter(device);
     find_abilities(&cuda->queue, &card, is_capped);
+    cuda->queue.bytes_for_clock = find_bytes_for_clock(cuda->ordinal, &card);
     device->best_batch = cuda->queue.has_wgmma ? HOPPER_BATCH : 0;
     if (cuda->owns_stream && cuda->queue.failure == cudaSuccess)
         hr_cuda_note(cuda, cudaStreamCreateWithFlags(&cuda->queue.stream, cudaStreamNonBlocking));

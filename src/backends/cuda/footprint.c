@@ -81,14 +81,23 @@ size_t hr_cuda_scratch_bytes(const hr_plan *plan)
     return hr_min(hr_max(hr_plan_matrix_bytes(plan, hr_matrix_bytes) / 16, HR_LEAST_SCRATCH), HR_MOST_SCRATCH);
 }
 
+size_t hr_cuda_stage_bytes(const hr_plan *plan, const hr_program_options *options)
+{
+    size_t widest = 0;
+    for (size_t i = 0; i < plan->matrix_count; i++)
+        widest = hr_max(widest, plan->matrices[i].columns);
+    const bool stages = options->precision == HR_FAST && options->batch >= HR_STAGE_TOKENS;
+    return stages ? hr_size_mul(hr_round_up(options->batch, HR_STAGE_TOKENS), hr_cuda_rounded_bytes(widest)) : 0;
+}
+
 hr_footprint hr_cuda_program_footprint(const hr_plan *plan, const hr_program_options *options)
 {
     const size_t logits = hr_min(options->batch, HR_HEAD_ROWS) * plan->vocabulary * sizeof(float);
-    hr_footprint footprint = {hr_cuda_granted(hr_plan_matrix_bytes(plan, packed_bytes)) +
-                              small_weight_bytes(plan, options) + slots_bytes(plan, options) +
-                              working_bytes(plan, options) + hr_cuda_granted(logits) +
-                              hr_cuda_granted(hr_cuda_largest_image(plan, options)) +
-                              hr_cuda_granted(hr_cuda_scratch_bytes(plan)) + PASSING_BYTES};
+    hr_footprint footprint = {
+        hr_cuda_granted(hr_plan_matrix_bytes(plan, packed_bytes)) + small_weight_bytes(plan, options) +
+        slots_bytes(plan, options) + working_bytes(plan, options) + hr_cuda_granted(logits) +
+        hr_cuda_granted(hr_cuda_largest_image(plan, options)) + hr_cuda_granted(hr_cuda_scratch_bytes(plan)) +
+        hr_cuda_granted(hr_cuda_stage_bytes(plan, options)) + PASSING_BYTES};
     for (size_t i = 0; i < plan->cache_count; i++)
         footprint.page_bytes[plan->caches[i].group] += hr_cuda_cache_bytes(&plan->caches[i], options);
     for (size_t i = 0; i < plan->state_count; i++)

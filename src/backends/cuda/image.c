@@ -1,7 +1,7 @@
 /* Describing a step to the device in one buffer: its tokens' places, its attention's work and its page tables. */
 #include "backends/cuda/program.h"
 
-enum { SHORT_RUN = 32, SMALL_STEP = 128, SPAN_UNIT = 16, MOST_PAGES = 8 << 20 };
+enum { SMALL_STEP = 128, SPAN_UNIT = 16, MOST_PAGES = 8 << 20 };
 
 hr_step_image hr_cuda_image_at(uint8_t *memory, size_t tokens)
 {
@@ -34,11 +34,10 @@ static int spans_for(size_t pages)
 }
 
 /* Whether each token of a run attends as if it were alone. A short run, such as a draft, would otherwise leave one warp
- * to walk the whole context. That kernel reads earlier pages before it waits, so the run must lie in one page. */
+ * to walk the whole context. */
 static bool attends_apart(const hr_program *program, const hr_step *step, const hr_run *run)
 {
-    return run->count == 1 || (run->count <= SHORT_RUN && step->token_count <= SMALL_STEP && !program->looks_ahead &&
-                               run->position % HR_PAGE_TOKENS + run->count <= HR_PAGE_TOKENS);
+    return run->count == 1 || (run->count <= HR_SHORT_RUN && step->token_count <= SMALL_STEP && !program->looks_ahead);
 }
 
 static void list_work(const hr_program *program, const hr_step *step, int32_t *work, hr_step_shape *shape)

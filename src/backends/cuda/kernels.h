@@ -21,6 +21,8 @@ extern "C" {
 typedef struct hr_cuda_scratch {
     uint8_t *data;
     size_t bytes;
+    uint8_t *stages; /* room for a rounded input in the order of Hopper's product, which is slower without it */
+    size_t stage_bytes;
 } hr_cuda_scratch;
 enum { HR_SCRATCH_COUNTER_BYTES = 64 << 10, HR_LEAST_SCRATCH = 2 << 20, HR_MOST_SCRATCH = 18 << 20 };
 
@@ -29,6 +31,7 @@ typedef struct hr_cuda_queue {
     bool dependent_launch, has_wgmma; /* the first comes with bulk copies */
     bool chooses_split;               /* a launch can say how much shared memory its processors have */
     int processors;
+    float bytes_for_clock;   /* what memory gives while a processor's clock ticks once */
     int shared_bytes;        /* of a processor */
     int shared_part;         /* of those, what the kernels ask for now, or 0 */
     hr_cuda_scratch scratch; /* set by whoever queues products */
@@ -49,6 +52,7 @@ enum {
     HR_TILE_ROWS = 16,
     HR_STEP_COLUMNS = 128, /* the columns of a rounded input are shuffled within steps of this many */
     HR_ROUNDED_UNIT = 256, /* and its rows are padded with zeros to a multiple of this */
+    HR_STAGE_TOKENS = 128, /* the rows of `stages` are padded to a multiple of this */
     HR_SQUARES_UNIT = 32,  /* as the rows of partial squares are */
     HR_BEST_SLOTS = 32,    /* 64-bit words for each token's argmax: zeros before a product, and after its choice */
 };
@@ -57,6 +61,7 @@ typedef struct hr_cuda_matrix {
     uint8_t *data;
     hr_type type;
     int rows, columns;
+    int tile_bytes;
     int row_tiles, tiles;  /* tiles down and across */
     int segment, segments; /* tiles across in one segment of K, and the number of those */
     float lift;            /* undoes the power of two in a weight that is decoded at HR_FAST */
@@ -99,8 +104,8 @@ typedef struct hr_cuda_vector {
 
 /* Products */
 
-/* The first half of an RMS norm of a result, if there is a weight: its rounded form is multiplied by that, and the sum
- * of the squares of each HR_TILE_ROWS values is kept. */
+/* The first half of an RMS norm of a result: its rounded form is multiplied by the weight, and the sum of the squares
+ * of each HR_TILE_ROWS values is kept. Either may be NULL. */
 typedef struct hr_cuda_half_norm {
     const float *weight;
     float *squares;
@@ -129,6 +134,13 @@ typedef struct hr_cuda_job {
 
 enum { HR_MAX_TERMS = 4 };
 
+/* When a product's blocks are likely to start, which tells them how to ask for their first weights. */
+typedef enum hr_cuda_start {
+    HR_START_IN_TURN, /* as those of another product end */
+    HR_START_IN_LULL, /* during an attention or a norm, while memory is idle */
+    HR_START_LATE,    /* with no time to spare */
+} hr_cuda_start;
+
 typedef struct hr_cuda_product {
     hr_cuda_term terms[HR_MAX_TERMS];
     int count, tokens;
@@ -143,9 +155,13 @@ typedef struct hr_cuda_product {
     float epsilon;
     unsigned long long *best; /* [tokens, HR_BEST_SLOTS], or NULL */
     int32_t skip;
+    hr_cuda_start start;
+    const uint8_t *next; /* the next product's weights, or NULL */
+    size_t next_bytes;
 } hr_cuda_product;
 void hr_cuda_queue_product(hr_cuda_queue *queue, const hr_cuda_product *product);
-/* Parts of that. The terms have only common types, or for the first only rare ones: see kernels/tiles.cuh. */
+/* Parts of that. The terms have only common types, or but for the last only rare ones: see kernels/tiles.cuh. */
+void hr_cuda_queue_product_few(hr_cuda_queue *queue, const hr_cuda_product *product);
 void hr_cuda_queue_product_many(hr_cuda_queue *queue, const hr_cuda_product *product);
 void hr_cuda_queue_product_hopper(hr_cuda_queue *queue, const hr_cuda_product *product);
 /* Fills `rounded` from `values`, with its padding. */
@@ -201,6 +217,16 @@ typedef struct hr_cuda_norm {
     bool has_fixed_weights; /* no kernel writes them */
 } hr_cuda_norm;
 void hr_cuda_queue_norm(hr_cuda_queue *queue, const hr_cuda_norm *norm, int tokens);
+
+/* residual = (rms(x) * weight + residual) * scale, and then the first half of its norm. The width is of whole tiles. */
+typedef struct hr_cuda_norm_middle {
+    const float *x, *squares, *weight;
+    hr_cuda_rows residual; /* always has `values` */
+    uint16_t *rounded;
+    hr_cuda_half_norm next;
+    float epsilon, scale;
+} hr_cuda_norm_middle;
+void hr_cuda_queue_norm_middle(hr_cuda_queue *queue, const hr_cuda_norm_middle *middle, int tokens);
 
 enum { HR_SOFTMAX_SEGMENT = 4096 };
 typedef struct hr_cuda_softmax {
@@ -262,7 +288,10 @@ void hr_cuda_queue_draws(hr_cuda_queue *queue, const hr_cuda_draws *draws, int r
 void hr_cuda_queue_advance(hr_cuda_queue *queue, hr_cuda_place *places, uint8_t **pages, const int32_t *chosen,
                            int32_t *results, int tokens, bool feed);
 
-enum { HR_RUN_TOKENS = 16 }; /* of a run, in one item of attention's work */
+enum {
+    HR_RUN_TOKENS = 16, /* of a run, in one item of attention's work */
+    HR_SHORT_RUN = 32,  /* the longest whose tokens may attend alone */
+};
 
 /* All that follows the products of a QKV operation. kernels/attention_page.cuh has the layout of a page. */
 typedef struct hr_cuda_attention {
@@ -288,6 +317,7 @@ typedef struct hr_cuda_attention {
     /* The tokens that attend alone, and then the first of each HR_RUN_TOKENS of the other runs. */
     const int32_t *work;
     int alone_count, block_count;
+    int most_spans;  /* a power of two up to 16, or a multiple of 16. No token that is alone sees more */
     int spans;       /* if above 0, each span of a token that is alone gets a block, and none has more than this */
     float *partials; /* [alone_count, heads, spans, padded head size + 2] */
 } hr_cuda_attention;

@@ -1,4 +1,4 @@
-/* Turning a plan's operations into commands, and what is fused into a neighbour on the way. */
+/* Turning a plan's operations into commands. */
 #include "backends/cuda/lowering.h"
 
 enum {
@@ -7,35 +7,12 @@ enum {
     PARTIAL_TOKENS = 8, /* tokens at the end of the context whose spans can all have a block */
 };
 
-static hr_cuda_rows output_of(hr_lowering *l, const hr_op *op, hr_slot slot, int own_uses)
-{
-    l->slots[slot].is_half_normed = false;
-    return hr_cuda_slot_rows(l, slot, hr_cuda_later_uses(l, op, slot) | own_uses);
-}
-
-static float *values_of(hr_lowering *l, hr_slot slot)
-{
-    return hr_cuda_slot_rows(l, slot, HR_AS_VALUES).values;
-}
-
-static hr_cuda_vector vector_of(const hr_lowering *l, hr_vector_id id)
-{
-    return (hr_cuda_vector){id != HR_NONE ? l->vectors[id] : NULL, HR_F32};
-}
-
-static hr_command *add(hr_lowering *l, hr_command_kind kind)
-{
-    hr_command *command = &l->program->commands[l->program->command_count++];
-    *command = (hr_command){.kind = kind, .pieces = 1};
-    return command;
-}
-
 /* Products */
 
 static hr_cuda_product *add_product(hr_lowering *l, hr_command_kind kind, hr_slot in)
 {
     const hr_lowered_slot *slot = &l->slots[in];
-    hr_cuda_product *product = &add(l, kind)->product;
+    hr_cuda_product *product = &hr_cuda_add(l, kind)->product;
     *product = (hr_cuda_product){.x = hr_cuda_slot_rows(l, in, HR_AS_INPUT), .skip = HR_NO_INDEX};
     product->squares = slot->is_half_normed ? slot->squares : NULL;
     product->epsilon = slot->epsilon;
@@ -53,30 +30,10 @@ static hr_cuda_term *add_term(hr_lowering *l, hr_cuda_product *product, hr_cuda_
                               hr_cuda_rows out)
 {
     hr_cuda_term *term = &product->terms[product->count++];
-    *term = (hr_cuda_term){.weight = weight, .alpha = 1, .bias = vector_of(l, projection.bias), .out = out};
-    term->addends = projection.addend.given ? values_of(l, projection.addend.slot) : NULL;
+    *term = (hr_cuda_term){.weight = weight, .alpha = 1, .bias = hr_cuda_vector_of(l, projection.bias), .out = out};
+    term->addends = projection.addend.given ? hr_cuda_values_of(l, projection.addend.slot) : NULL;
     term->out.width = weight.rows;
     return term;
-}
-
-/* An RMS norm that only products read has no kernel: its weight goes to the kernel before it, which writes `slot` from
- * `in`, and its scale goes to its readers. */
-static hr_cuda_half_norm fold_norm(hr_lowering *l, const hr_op *op, hr_slot in, hr_slot slot, hr_cuda_rows *out)
-{
-    const hr_norm_op *norm = &op[1].norm;
-    if (l->program->options.precision != HR_FAST || op[1].kind != HR_OP_NORM || norm->in != slot || norm->out == in ||
-        norm->centred || norm->accumulate || norm->bias != HR_NONE || out->rounded != NULL ||
-        l->plan->vectors[norm->weight].count != (size_t)out->width ||
-        hr_cuda_later_uses(l, &op[1], norm->out) != HR_AS_INPUT)
-        return (hr_cuda_half_norm){0};
-    hr_lowered_slot *normed = &l->slots[norm->out];
-    if (normed->squares == NULL)
-        normed->squares = hr_cuda_take_rows(l, hr_cuda_squares_width((size_t)out->width) * sizeof(float));
-    normed->is_half_normed = true;
-    normed->epsilon = norm->epsilon;
-    out->rounded = hr_cuda_slot_rows(l, norm->out, HR_AS_INPUT).rounded;
-    l->folded = &op[1];
-    return (hr_cuda_half_norm){l->vectors[norm->weight], normed->squares};
 }
 
 static void lower_matmul(hr_lowering *l, const hr_op *op, const hr_op_weights *weights)
@@ -84,16 +41,16 @@ static void lower_matmul(hr_lowering *l, const hr_op *op, const hr_op_weights *w
     const hr_matmul_op *matmul = &op->matmul;
     hr_cuda_product *product = product_for(l, op, matmul->in);
     hr_cuda_term *term = add_term(l, product, weights->of[0]->packed, matmul->projection,
-                                  output_of(l, op, matmul->out, matmul->accumulate * HR_AS_VALUES));
+                                  hr_cuda_output_of(l, op, matmul->out, matmul->accumulate * HR_AS_VALUES));
     term->activation = matmul->activation;
     term->accumulate = matmul->accumulate;
     if (matmul->factor.given) {
-        const float *factors = values_of(l, matmul->factor.slot);
+        const float *factors = hr_cuda_values_of(l, matmul->factor.slot);
         term->factors = factors != NULL ? factors + matmul->factor.column : NULL;
         term->factor_width = (int)l->plan->slot_widths[matmul->factor.slot];
     }
     if (product->count == 1)
-        term->norm = fold_norm(l, op, matmul->in, matmul->out, &term->out);
+        term->norm = hr_cuda_fold_norm(l, op, matmul->in, matmul->out, &term->out);
 }
 
 /* A gate and an up matrix that cannot share their tiles take a launch each. */
@@ -109,7 +66,7 @@ static void add_gated(hr_lowering *l, const hr_op *op, hr_cuda_product *product,
     }
     hr_cuda_term *term = add_term(l, product, weights[0], gated->gate, out);
     term->activation = gated->activation;
-    term->up_bias = vector_of(l, gated->up.bias).data;
+    term->up_bias = hr_cuda_vector_of(l, gated->up.bias).data;
     term->factors = factors;
     term->factor_width = weights[0].rows;
 }
@@ -120,7 +77,7 @@ static void lower_gated(hr_lowering *l, const hr_op *op, const hr_op_weights *we
     const bool apart = weights->of[1] != NULL;
     const hr_cuda_matrix both[] = {weights->of[0]->packed, weights->of[apart]->packed};
     hr_cuda_product *product = product_for(l, op, gated->in);
-    add_gated(l, op, product, gated, both, output_of(l, op, gated->out, 0), apart ? l->factors : NULL);
+    add_gated(l, op, product, gated, both, hr_cuda_output_of(l, op, gated->out, 0), apart ? l->factors : NULL);
 }
 
 /* Experts */
@@ -150,10 +107,10 @@ static void lower_experts(hr_lowering *l, const hr_op *op, const hr_op_weights *
 {
     const hr_experts_op *e = &op->experts;
     const size_t count = l->plan->slot_widths[e->scores];
-    hr_cuda_routing *routing = &add(l, HR_COMMAND_ROUTING)->routing;
+    hr_cuda_routing *routing = &hr_cuda_add(l, HR_COMMAND_ROUTING)->routing;
     *routing = l->routing;
-    routing->scores = values_of(l, e->scores);
-    routing->scales = vector_of(l, e->scales).data;
+    routing->scores = hr_cuda_values_of(l, e->scores);
+    routing->scales = hr_cuda_vector_of(l, e->scales).data;
     routing->experts = (int)count;
     routing->used = (int)e->used;
     routing->unnormalised = e->unnormalised;
@@ -168,15 +125,15 @@ static void lower_experts(hr_lowering *l, const hr_op *op, const hr_op_weights *
     product->sources = routing->sources;
     add_gated(l, op, product, &gated, both, inner, apart ? l->factors : NULL);
 
-    product = &add(l, HR_COMMAND_EXPERTS)->product;
+    product = &hr_cuda_add(l, HR_COMMAND_EXPERTS)->product;
     *product = (hr_cuda_product){.x = inner};
     add_term(l, product, first_expert(l, weights->of[2], count, e->down), (hr_projection){e->down.first, e->down.bias},
              (hr_cuda_rows){l->results});
 
-    hr_cuda_mixing *mixing = &add(l, HR_COMMAND_MIXING)->mixing;
-    *mixing =
-        (hr_cuda_mixing){*routing, l->results, e->accumulate, output_of(l, op, e->out, e->accumulate * HR_AS_VALUES)};
-    mixing->norm = fold_norm(l, op, HR_NONE, e->out, &mixing->out);
+    hr_cuda_mixing *mixing = &hr_cuda_add(l, HR_COMMAND_MIXING)->mixing;
+    *mixing = (hr_cuda_mixing){*routing, l->results, e->accumulate,
+                               hr_cuda_output_of(l, op, e->out, e->accumulate * HR_AS_VALUES)};
+    mixing->norm = hr_cuda_fold_norm(l, op, HR_NONE, e->out, &mixing->out);
 }
 
 /* Attention and recurrence */
@@ -202,7 +159,7 @@ static void lower_qkv(hr_lowering *l, const hr_op *op, const hr_op_weights *weig
     const hr_qkv_op *qkv = &op->qkv;
     hr_cuda_product *product = add_product(l, HR_COMMAND_PRODUCT, qkv->in);
     add_term(l, product, weights->of[0]->packed, qkv->q, hr_cuda_slot_rows(l, qkv->out, HR_AS_VALUES));
-    hr_cuda_attention *store = &add(l, HR_COMMAND_STORE)->attention;
+    hr_cuda_attention *store = &hr_cuda_add(l, HR_COMMAND_STORE)->attention;
     *store = describe_cache(l, qkv->cache, qkv->out);
     if (qkv->k.weight != HR_NONE) {
         add_term(l, product, weights->of[1]->packed, qkv->k, (hr_cuda_rows){l->keys});
@@ -211,16 +168,16 @@ static void lower_qkv(hr_lowering *l, const hr_op *op, const hr_op_weights *weig
         store->values = l->values;
     }
     store->norms_values = qkv->norms_values;
-    store->query_norm = vector_of(l, qkv->q_norm).data;
-    store->key_norm = vector_of(l, qkv->k_norm).data;
+    store->query_norm = hr_cuda_vector_of(l, qkv->q_norm).data;
+    store->key_norm = hr_cuda_vector_of(l, qkv->k_norm).data;
     store->epsilon = qkv->epsilon;
     if (qkv->rotation != HR_NONE)
         store->rotation = l->program->rotations[qkv->rotation];
     store->fused = !store->exact && op[1].kind == HR_OP_ATTENTION && op[1].attention.in == qkv->out &&
                    op[1].attention.cache == qkv->cache && hr_cuda_later_uses(l, &op[1], qkv->out) == 0;
-    const hr_cuda_rows out = output_of(l, op, qkv->out, HR_AS_VALUES);
+    const hr_cuda_rows out = hr_cuda_output_of(l, op, qkv->out, HR_AS_VALUES);
     if (out.rounded != NULL)
-        add(l, HR_COMMAND_ROUND)->rows = out;
+        hr_cuda_add(l, HR_COMMAND_ROUND)->rows = out;
 }
 
 size_t hr_cuda_partial_floats(const hr_plan *plan, const hr_program_options *options, const hr_attention_op *op)
@@ -234,7 +191,7 @@ size_t hr_cuda_partial_floats(const hr_plan *plan, const hr_program_options *opt
 static void lower_attention(hr_lowering *l, const hr_op *op)
 {
     hr_program *program = l->program;
-    hr_command *command = add(l, HR_COMMAND_ATTENTION);
+    hr_command *command = hr_cuda_add(l, HR_COMMAND_ATTENTION);
     const bool fused = command[-1].kind == HR_COMMAND_STORE && command[-1].attention.fused;
     hr_cuda_attention *a = &command->attention;
     *a = fused ? command[-1].attention : describe_cache(l, op->attention.cache, op->attention.in);
@@ -243,7 +200,7 @@ static void lower_attention(hr_lowering *l, const hr_op *op)
     a->sinks = op->attention.has_sinks ? l->vectors[op->attention.sinks] : NULL;
     a->bidirectional = op->attention.bidirectional;
     program->looks_ahead |= a->bidirectional;
-    a->out = output_of(l, op, op->attention.out, 0);
+    a->out = hr_cuda_output_of(l, op, op->attention.out, 0);
     program->partial_floats =
         hr_max(program->partial_floats, hr_cuda_partial_floats(l->plan, &program->options, &op->attention));
 }
@@ -253,7 +210,7 @@ static void lower_delta(hr_lowering *l, const hr_op *op)
     const hr_delta_op *delta = &op->delta;
     const hr_state *state = &l->plan->states[delta->state];
     hr_cuda_pages *pages = &l->program->pages[HR_STATE_GROUP];
-    add(l, HR_COMMAND_DELTA)->delta = (hr_cuda_delta){
+    hr_cuda_add(l, HR_COMMAND_DELTA)->delta = (hr_cuda_delta){
         .offset = pages->page_bytes,
         .key_heads = (int)state->key_heads,
         .value_heads = (int)state->value_heads,
@@ -262,16 +219,16 @@ static void lower_delta(hr_lowering *l, const hr_op *op)
         .taps = (int)state->taps,
         .columns = (int)hr_state_columns(state),
         .tiled = state->tiled,
-        .in = values_of(l, delta->in),
-        .gate = values_of(l, delta->gate),
-        .alpha = values_of(l, delta->alpha),
-        .beta = values_of(l, delta->beta),
+        .in = hr_cuda_values_of(l, delta->in),
+        .gate = hr_cuda_values_of(l, delta->gate),
+        .alpha = hr_cuda_values_of(l, delta->alpha),
+        .beta = hr_cuda_values_of(l, delta->beta),
         .filter = l->vectors[delta->filter],
         .rate = l->vectors[delta->rate],
         .alpha_bias = l->vectors[delta->alpha_bias],
         .norm = l->vectors[delta->norm],
         .epsilon = delta->epsilon,
-        .out = output_of(l, op, delta->out, 0),
+        .out = hr_cuda_output_of(l, op, delta->out, 0),
     };
     pages->page_bytes += hr_cuda_state_bytes(state);
 }
@@ -286,49 +243,11 @@ static hr_cuda_matrix table_of(const hr_lowering *l, hr_matrix_id id)
 static void lower_embed(hr_lowering *l, const hr_op *op)
 {
     const hr_embed_op *embed = &op->embed;
-    add(l, HR_COMMAND_EMBED)->embed = (hr_cuda_embed){
+    hr_cuda_add(l, HR_COMMAND_EMBED)->embed = (hr_cuda_embed){
         .tables = {table_of(l, embed->table), table_of(l, embed->positions),
                    table_of(l, embed->has_types ? embed->types : HR_NONE)},
         .scale = embed->scale,
-        .out = output_of(l, op, embed->out, HR_AS_VALUES),
-    };
-}
-
-/* The kernel takes each piece of a row as a row of its own, so it cannot round those. */
-static void lower_norm(hr_lowering *l, const hr_op *op)
-{
-    const hr_norm_op *norm = &op->norm;
-    const size_t piece = l->plan->vectors[norm->weight].count, pieces = l->plan->slot_widths[norm->out] / piece;
-    const hr_cuda_rows out = output_of(l, op, norm->out, norm->accumulate || pieces > 1 ? HR_AS_VALUES : 0);
-    hr_command *command = add(l, HR_COMMAND_NORM);
-    command->pieces = (int)pieces;
-    command->norm = (hr_cuda_norm){
-        .x = values_of(l, norm->in),
-        .residual = norm->accumulate ? out.values : NULL,
-        .w1 = vector_of(l, norm->weight),
-        .bias = vector_of(l, norm->bias).data,
-        .post = pieces > 1 ? (hr_cuda_rows){out.values, NULL, (int)piece} : out,
-        .epsilon = norm->epsilon,
-        .centred = norm->centred,
-        .has_fixed_weights = true,
-    };
-    if (pieces > 1 && out.rounded != NULL)
-        add(l, HR_COMMAND_ROUND)->rows = out;
-}
-
-static void lower_norm_pair(hr_lowering *l, const hr_op *op)
-{
-    const hr_norm_pair_op *pair = &op->norm_pair;
-    add(l, HR_COMMAND_NORM)->norm = (hr_cuda_norm){
-        .x = values_of(l, pair->in),
-        .residual = values_of(l, pair->residual),
-        .w1 = vector_of(l, pair->post_weight),
-        .w2 = vector_of(l, pair->pre_weight),
-        .post = output_of(l, op, pair->residual, HR_AS_VALUES),
-        .pre = output_of(l, op, pair->out, 0),
-        .epsilon = pair->epsilon,
-        .scale = pair->scale,
-        .has_fixed_weights = true,
+        .out = hr_cuda_output_of(l, op, embed->out, HR_AS_VALUES),
     };
 }
 
@@ -336,9 +255,9 @@ static void lower_norm_pair(hr_lowering *l, const hr_op *op)
 static void lower_select(hr_lowering *l, const hr_op *op)
 {
     if (op->select.count == 0)
-        add(l, HR_COMMAND_SELECT)->rows = (hr_cuda_rows){0};
+        hr_cuda_add(l, HR_COMMAND_SELECT)->rows = (hr_cuda_rows){0};
     for (size_t i = 0; i < op->select.count; i++)
-        add(l, HR_COMMAND_SELECT)->rows = output_of(l, op, op->select.slots[i], 0);
+        hr_cuda_add(l, HR_COMMAND_SELECT)->rows = hr_cuda_output_of(l, op, op->select.slots[i], 0);
 }
 
 static void lower_head(hr_lowering *l, const hr_head_op *head)
@@ -352,10 +271,11 @@ static void lower_crossing(hr_lowering *l, const hr_op *op)
 {
     const bool sends = op->kind == HR_OP_SEND;
     const hr_cuda_rows rows = sends ? hr_cuda_slot_rows(l, op->crossing.slot, HR_AS_VALUES)
-                                    : output_of(l, op, op->crossing.slot, HR_AS_VALUES);
-    add(l, sends ? HR_COMMAND_SEND : HR_COMMAND_RECEIVE)->crossing = (hr_cuda_crossing){rows, op->crossing.column};
+                                    : hr_cuda_output_of(l, op, op->crossing.slot, HR_AS_VALUES);
+    hr_cuda_add(l, sends ? HR_COMMAND_SEND : HR_COMMAND_RECEIVE)->crossing =
+        (hr_cuda_crossing){rows, op->crossing.column};
     if (rows.rounded != NULL)
-        add(l, HR_COMMAND_ROUND)->rows = rows;
+        hr_cuda_add(l, HR_COMMAND_ROUND)->rows = rows;
 }
 
 static void lower_op(hr_lowering *l, const hr_op *op)
@@ -366,11 +286,8 @@ static void lower_op(hr_lowering *l, const hr_op *op)
         lower_embed(l, op);
         break;
     case HR_OP_NORM:
-        if (op != l->folded)
-            lower_norm(l, op);
-        break;
     case HR_OP_NORM_PAIR:
-        lower_norm_pair(l, op);
+        hr_cuda_lower_norm(l, op);
         break;
     case HR_OP_MATMUL:
         lower_matmul(l, op, weights);
@@ -397,15 +314,36 @@ static void lower_op(hr_lowering *l, const hr_op *op)
         lower_head(l, &op->head);
         break;
     case HR_OP_OUTPUT:
-        add(l, HR_COMMAND_OUTPUT)->rows = hr_cuda_slot_rows(l, op->output.in, HR_AS_VALUES);
+        hr_cuda_add(l, HR_COMMAND_OUTPUT)->rows = hr_cuda_slot_rows(l, op->output.in, HR_AS_VALUES);
         break;
     case HR_OP_SEND:
     case HR_OP_RECEIVE:
         lower_crossing(l, op);
         break;
     case HR_OP_PAUSE:
-        add(l, HR_COMMAND_PAUSE);
+        hr_cuda_add(l, HR_COMMAND_PAUSE);
         break;
+    }
+}
+
+static bool is_product(const hr_command *command)
+{
+    return command->kind == HR_COMMAND_PRODUCT || command->kind == HR_COMMAND_HEAD;
+}
+
+/* What a product can use of its neighbours. None of it changes a bit. */
+static void add_hints(hr_command *commands, size_t count)
+{
+    for (hr_command *command = commands + 1; command < commands + count; command++) {
+        if (!is_product(command))
+            continue;
+        command->product.start = is_product(command - 1) ? HR_START_IN_TURN : HR_START_IN_LULL;
+        const hr_command *next = command + 1;
+        next += next < commands + count && (next->kind == HR_COMMAND_NORM || next->kind == HR_COMMAND_NORM_MIDDLE);
+        if (next < commands + count && is_product(next)) {
+            command->product.next = next->product.terms[0].weight.data;
+            command->product.next_bytes = hr_cuda_matrix_bytes(&next->product.terms[0].weight);
+        }
     }
 }
 
@@ -474,6 +412,7 @@ hr_status hr_cuda_lower(hr_program *program, hr_error *error)
     for (size_t i = 0; i < plan->op_count; i++)
         lower_op(&l, &plan->ops[i]);
     HR_TRY(l.status);
+    add_hints(program->commands, program->command_count);
     return hr_cuda_program_alloc(program, &program->partials, program->partial_floats * sizeof(float),
                                  "working space for attention", error);
 }

@@ -1,5 +1,5 @@
 /* Turning a plan into commands. slots.c finds what is needed of each slot, weights.c sends the weights, and lower.c
- * writes the commands. */
+ * and lower_norms.c write the commands. */
 #ifndef HR_BACKENDS_CUDA_LOWERING_H
 #define HR_BACKENDS_CUDA_LOWERING_H
 
@@ -17,7 +17,7 @@ typedef struct hr_op_weights {
 
 typedef struct hr_lowered_slot {
     hr_cuda_rows rows;
-    /* While it is the result of a norm that has no kernel, its readers finish that norm. */
+    /* While it is the result of half a norm, its readers finish that. */
     bool is_half_normed;
     float *squares;
     float epsilon;
@@ -36,9 +36,9 @@ typedef struct hr_lowering {
     const float **vectors;
     hr_lowered_slot *slots;
 
-    /* lower.c's own. */
+    /* For writing the commands. */
     size_t *cache_offsets;
-    const hr_op *folded; /* the last norm that got no kernel */
+    const hr_op *folded; /* the last norm that was folded into its neighbours */
     float *keys, *values, *factors;
     hr_cuda_routing routing;
     hr_cuda_rows inner; /* between the experts' products */
@@ -52,6 +52,35 @@ int hr_cuda_use_of(const hr_op *op, hr_slot slot);
 int hr_cuda_later_uses(const hr_lowering *l, const hr_op *op, hr_slot slot);
 /* The forms of a slot that these uses need. */
 hr_cuda_rows hr_cuda_slot_rows(hr_lowering *l, hr_slot slot, int uses);
+
+/* The forms in which `op` must write a slot. */
+static inline hr_cuda_rows hr_cuda_output_of(hr_lowering *l, const hr_op *op, hr_slot slot, int own_uses)
+{
+    l->slots[slot].is_half_normed = false;
+    return hr_cuda_slot_rows(l, slot, hr_cuda_later_uses(l, op, slot) | own_uses);
+}
+
+static inline float *hr_cuda_values_of(hr_lowering *l, hr_slot slot)
+{
+    return hr_cuda_slot_rows(l, slot, HR_AS_VALUES).values;
+}
+
+static inline hr_cuda_vector hr_cuda_vector_of(const hr_lowering *l, hr_vector_id id)
+{
+    return (hr_cuda_vector){id != HR_NONE ? l->vectors[id] : NULL, HR_F32};
+}
+
+static inline hr_command *hr_cuda_add(hr_lowering *l, hr_command_kind kind)
+{
+    hr_command *command = &l->program->commands[l->program->command_count++];
+    *command = (hr_command){.kind = kind, .pieces = 1};
+    return command;
+}
+
+/* What `op`, which writes `slot` from `in`, does of a norm that follows it. That may add a form to `out`. */
+hr_cuda_half_norm hr_cuda_fold_norm(hr_lowering *l, const hr_op *op, hr_slot in, hr_slot slot, hr_cuda_rows *out);
+/* What is left of a norm or a norm pair. */
+void hr_cuda_lower_norm(hr_lowering *l, const hr_op *op);
 
 /* Whether the operation's product is one more term of the launch before it. */
 bool hr_cuda_shares_launch(const hr_plan *plan, const hr_op *op);

@@ -88,10 +88,13 @@ hr_status hr_cuda_run_product(hr_device *device, const hr_product *product, hr_e
     const size_t pass = hr_min(hr_min(PASS_TOKENS, hr_ceil_div(PASS_VALUES, columns)), product->tokens);
     const bool chooses = product->indices != NULL || product->values != NULL;
     if (product->precision == HR_FAST) {
-        HR_TRY(hr_cuda_reserve(cuda, &cuda->rounded, pass * hr_cuda_rounded_bytes(columns), "working space", error));
+        const size_t rows = pass > HR_STAGE_TOKENS / 2 ? hr_round_up(pass, HR_STAGE_TOKENS) : pass;
+        HR_TRY(hr_cuda_reserve(cuda, &cuda->rounded, rows * hr_cuda_rounded_bytes(columns), "working space", error));
         HR_TRY(hr_cuda_reserve(cuda, &cuda->scratch, HR_MOST_SCRATCH, "working space", error));
     }
-    cuda->queue.scratch = (hr_cuda_scratch){cuda->scratch.data, cuda->scratch.bytes};
+    /* A product needs its input either rounded or in stages, so one buffer serves. */
+    cuda->queue.scratch =
+        (hr_cuda_scratch){cuda->scratch.data, cuda->scratch.bytes, cuda->rounded.data, cuda->rounded.bytes};
     if (chooses)
         HR_TRY(hr_cuda_reserve(cuda, &cuda->best, pass * HR_BEST_SLOTS * sizeof(uint64_t), "working space", error));
     for (size_t first = 0; first < product->tokens; first += pass)

@@ -60,6 +60,9 @@ static hr_status prepare(hr_program *program, hr_error *error)
     HR_TRY(hr_cuda_program_alloc(program, &program->lists, block_bytes, "logits", error));
     program->scratch.bytes = hr_cuda_scratch_bytes(plan);
     HR_TRY(hr_cuda_program_alloc(program, &program->scratch.data, program->scratch.bytes, "working space", error));
+    program->scratch.stage_bytes = cuda->queue.has_wgmma ? hr_cuda_stage_bytes(plan, &program->options) : 0;
+    HR_TRY(
+        hr_cuda_program_alloc(program, &program->scratch.stages, program->scratch.stage_bytes, "working space", error));
     HR_TRY(hr_cuda_program_alloc(program, &program->chosen, batch * sizeof(int32_t), "tokens", error));
     HR_TRY(hr_cuda_program_alloc(program, &program->image, program->image_bytes, "page tables", error));
     for (size_t group = 0; group < plan->group_count; group++) /* with no room for a page, the model does not fit */

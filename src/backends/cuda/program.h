@@ -15,6 +15,7 @@ enum {
 typedef enum hr_command_kind {
     HR_COMMAND_EMBED,
     HR_COMMAND_NORM,
+    HR_COMMAND_NORM_MIDDLE,
     HR_COMMAND_PRODUCT,
     HR_COMMAND_ROUND,
     HR_COMMAND_STORE,
@@ -43,6 +44,7 @@ typedef struct hr_command {
     union {
         hr_cuda_embed embed;
         hr_cuda_norm norm;
+        hr_cuda_norm_middle middle;
         hr_cuda_product product;
         hr_cuda_rows rows;
         hr_cuda_attention attention;
@@ -147,6 +149,7 @@ hr_status hr_cuda_write_image(hr_program *program, const hr_step *step, hr_step_
                               hr_error *error);
 
 size_t hr_cuda_scratch_bytes(const hr_plan *plan);
+size_t hr_cuda_stage_bytes(const hr_plan *plan, const hr_program_options *options);
 hr_footprint hr_cuda_program_footprint(const hr_plan *plan, const hr_program_options *options);
 hr_status hr_cuda_program_create(hr_device *device, const hr_plan *plan, const hr_program_options *options,
                                  hr_program **program, hr_error *error);

@@ -9,7 +9,8 @@
 #include "backends/cuda/program.h"
 
 enum {
-    SHORT_SPANS = 4, /* up to here one block folds a head's spans sooner than a second kernel can start */
+    LONG_SPANS = 256, /* from here on the fold of the spans leaves no room for a product to start beside it */
+    SHORT_SPANS = 4,  /* up to here one block folds a head's spans sooner than a second kernel can start */
 };
 
 static hr_cuda_attention place_attention(const hr_program *program, const hr_step_shape *shape, hr_cuda_attention a)
@@ -23,11 +24,20 @@ static hr_cuda_attention place_attention(const hr_program *program, const hr_ste
     a.block_count = shape->block_count;
     a.partials = program->partials;
     const int spans = shape->spans[a.group];
+    a.most_spans = spans;
     const size_t floats =
         (size_t)a.alone_count * (size_t)a.heads * (size_t)spans * (hr_cuda_padded_head((size_t)a.head_size) + 2);
     if (spans > SHORT_SPANS && a.alone_count * a.kv_heads < cuda->queue.processors && floats <= program->partial_floats)
         a.spans = spans;
     return a;
+}
+
+static bool is_deep(const hr_step_shape *shape)
+{
+    bool deep = false;
+    for (size_t group = 0; group < HR_COUNT(shape->spans); group++)
+        deep |= shape->spans[group] >= LONG_SPANS;
+    return deep;
 }
 
 static void copy_logits(const hr_program *program, float *logits, size_t first, size_t rows)
@@ -111,8 +121,12 @@ static void queue_command(const hr_program *program, const hr_step_shape *shape,
     case HR_COMMAND_NORM:
         hr_cuda_queue_norm(queue, &command.norm, tokens * command.pieces);
         break;
+    case HR_COMMAND_NORM_MIDDLE:
+        hr_cuda_queue_norm_middle(queue, &command.middle, tokens);
+        break;
     case HR_COMMAND_PRODUCT:
         command.product.tokens = tokens;
+        command.product.start = is_deep(shape) ? HR_START_LATE : command.product.start;
         hr_cuda_queue_product(queue, &command.product);
         break;
     case HR_COMMAND_ROUND:

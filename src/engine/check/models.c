@@ -81,6 +81,7 @@ static void check_encoder(hr_check *c, size_t width)
 void hr_check_model(hr_check *c)
 {
     check_model(c, 64, true);
+    check_model(c, 45, true);
     check_model(c, 45, false);
     check_hybrid(c, 64, 70);
     check_hybrid(c, 45, 140);

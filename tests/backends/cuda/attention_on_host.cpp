@@ -7,8 +7,13 @@
 #define WARPS ALONE_WARPS
 #include "backends/cuda/kernels/attention_alone.cu"
 
-/* The model has no wgmma, and its queue says so. */
+/* The model has neither wgmma nor clusters, and its queue says so. */
 void hr_cuda_queue_attention_hopper(hr_cuda_queue *, const hr_cuda_attention &)
+{
+    abort();
+}
+
+bool hr_cuda_queue_attention_short(hr_cuda_queue *, const hr_cuda_attention &)
 {
     abort();
 }

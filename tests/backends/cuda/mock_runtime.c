@@ -164,6 +164,10 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *ke
     const dim3 grid = config->gridDim;
     require(grid.x >= 1 && grid.y >= 1 && grid.z >= 1 && grid.y <= 65535 && grid.z <= 65535, "a grid out of range");
     require(config->blockDim.x >= 1 && config->blockDim.x <= 1024, "a block out of range");
+    for (const struct cudaLaunchAttribute_st *a = config->attrs; a < config->attrs + config->numAttrs; a++)
+        require(a->id != cudaLaunchAttributeClusterDimension ||
+                    (a->val.clusterDim.x <= 16 && grid.x % a->val.clusterDim.x == 0),
+                "a grid that is not of whole clusters");
     card.launches++;
     return cudaSuccess;
 }
@@ -186,6 +190,7 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int ordin
     *properties = (struct cudaDeviceProp){.name = "A mock card",
                                           .major = 9,
                                           .multiProcessorCount = 132,
+                                          .memoryBusWidth = 5120,
                                           .sharedMemPerMultiprocessor = 228 << 10,
                                           .totalGlobalMem = total_bytes()};
     return cudaSuccess;
@@ -193,6 +198,7 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int ordin
 
 /* clang-format off */
 cudaError_t cudaGetDeviceCount(int *count) { *count = 1; return cudaSuccess; }
+cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr a, int ordinal) { *value = 2000000; return cudaSuccess; }
 cudaError_t cudaDriverGetVersion(int *version) { *version = CUDART_VERSION; return cudaSuccess; }
 cudaError_t cudaSetDevice(int ordinal) { return cudaSuccess; }
 cudaError_t cudaGetLastError(void) { return cudaSuccess; }

@@ -29,5 +29,5 @@ def test_a_token_has_the_same_bits_in_every_kernel(name, rows, columns, monkeypa
     for card in ("", "ampere"):
         monkeypatch.setenv("HEADRACE_GPU", card)
         with Device(GPU) as device:
-            for tokens in (1, 7, 16, 30, 60, 90, 130, len(x)):
+            for tokens in (1, 7, 9, 16, 30, 60, 90, 130, len(x)):
                 assert np.array_equal(device.matmul(weight, x[-tokens:], alpha=1, precision="fast"), whole[-tokens:])

@@ -60,3 +60,16 @@ def test_a_long_prompt_gives_the_same_bits_in_any_steps(tiny_model, name, precis
     if precision == "exact":
         with Model(path, threads=2) as model:
             assert worst_error(wanted, model.logits(text)) <= TOLERANCE
+
+
+@pytest.mark.parametrize(("heads", "size"), [(10, 64), (3, 96), (8, 256), (2, 30)])
+def test_a_short_run_keeps_its_bits_at_the_edge_of_a_page(tiny_model, heads, size, precision):
+    """Up to 16 pages share a cluster, and a run's tokens read the pages that it has just written."""
+    shape = {"num_attention_heads": heads, "num_key_value_heads": 1, "head_dim": size, "num_hidden_layers": 2}
+    text = random_tokens(1140)
+    with Model(tiny_model("llama", max_position_embeddings=2048, **shape), GPU, precision) as model:
+        wanted = model.logits(text)
+        with Sequence(model) as sequence:
+            for edge in (64, 128, 256, 512, 1024, 1088):
+                for end in (edge - 31, edge + 1, edge + 2, edge + 9, edge - 3, edge - 2, edge - 1, edge, edge + 32):
+                    assert_same_bits(sequence.logits(text[:end], 1), wanted[end - 1 : end])

@@ -16,10 +16,11 @@
 #define __shared__ static
 #define __forceinline__ inline
 #define __grid_constant__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __builtin_assume(fact)
 #define __noinline__
 #define __expf expf
+#define __ldcs(at) (*(at))
 #define __uint_as_float hr_bits_float
 #define __fdividef(a, b) ((a) / (b))
 #define __float2int_rn(x) ((int)nearbyintf(x))

@@ -1,12 +1,14 @@
 /* Attention for a token that is alone in its run, as in decoding, and for each token of a short run.
  *
- * A block takes one token and one KV head, with up to 8 of its query heads as the rows. Its four warps share the keys
- * of a span for the scores, and the head's values for the mix. A short context is folded in the block. The spans of
- * a long one are shared among blocks, and a second kernel folds them. */
-#include "backends/cuda/kernels/attention.cuh"
+ * A block's four warps share the keys of a span for the scores, and the head's values for the mix. A short context is
+ * folded in the block. The spans of a long one are shared among blocks, and a second kernel folds them. Hopper has a
+ * quicker way with few spans, in attention_short_hopper.cu. */
+#include "backends/cuda/kernels/attention_alone.cuh"
 
-enum { WARPS = 4, ROWS = 8, FOLD_WARPS = 24 /* at most */ };
+enum { WARPS = 4, PREPARED = 1, SCORED = 2, FOLD_WARPS = 24 /* at most */ };
 static_assert(WARPS + 1 <= MOST_HEAD_WARPS);
+
+template <int SIZE> constexpr int RESIDENT_BLOCKS = SIZE <= 64 ? 4 : SIZE <= 128 ? 2 : 1; /* as registers allow */
 
 /* A warp's quarter of a span. */
 template <int SIZE, bool Q8> struct span_operands {
@@ -17,44 +19,21 @@ template <int SIZE, bool Q8> struct span_operands {
     {
         UNROLL
         for (int i = 0; i < SIZE / 16; i++)
-            keys[i % 2][i / 2] = load_keys<SIZE, Q8>(head, warp_id() * 2 + i % 2, i / 2);
+            keys[i % 2][i / 2] = load_keys<SIZE, Q8, true>(head, warp_id() * 2 + i % 2, i / 2);
     }
 
     __device__ __forceinline__ void take_values(const uint8_t *head)
     {
         UNROLL
         for (int i = 0; i < SIZE / 16; i++)
-            values[i / 2][i % 2] = load_values<SIZE, Q8>(head, warp_id() * (SIZE / 32) + i / 2, i % 2);
+            values[i / 2][i % 2] = load_values<SIZE, Q8, true>(head, warp_id() * (SIZE / 32) + i / 2, i % 2);
     }
 };
 
 template <int SIZE> struct alone_shared {
-    uint4 queries[ROWS][SIZE / 8 + 4]; /* padded, so that two quads read different banks */
+    uint4 queries[ALONE_ROWS][SIZE / 8 + 4]; /* padded, so that two quads read different banks */
     float2 scores[2][KEY_TILES][32];
 };
-
-template <int SIZE, bool Q8>
-DEVICE void prepare_query(const hr_cuda_attention &a, const head_pairs<SIZE> &pairs, bool fused, int token, int head,
-                          uint4 *row)
-{
-    const float *query = a.queries + (size_t)(token * a.heads + head) * a.head_size;
-    float2 own[SIZE / 64];
-    if (fused) {
-        pairs.finish(a, token, query, own);
-    } else {
-        UNROLL
-        for (int i = 0; i < SIZE / 64; i++)
-            own[i] = pairs.load(a, query, i);
-    }
-    if constexpr (Q8)
-        for_each_eight<SIZE>(pairs.places, own, [&](int first, float(&q)[8]) {
-            const uint4 rounded = round_query<Q8>(a, first, q);
-            if (first < SIZE)
-                row[first / 8] = rounded;
-        });
-    else
-        pairs.store((half *)row, 1, own);
-}
 
 /* Leaves this warp's quarter of the scores in shared memory. A spare row repeats the last. */
 template <int SIZE, bool Q8>
@@ -71,83 +50,89 @@ DEVICE void score_span(const span_operands<SIZE, Q8> &operands, int rows, int pa
     shared.scores[page % 2][warp_id() * 2 + 1][lane_id()] = {own[1][0], own[1][1]};
 }
 
-template <int SIZE>
-DEVICE span_weights weigh_span(const hr_cuda_attention &a, int position, int page, alone_shared<SIZE> &shared)
-{
-    barrier_wait(1, WARPS);
-    float scores[KEY_TILES][4];
-    UNROLL
-    for (int t = 0; t < KEY_TILES; t++) {
-        const float2 pair = shared.scores[page % 2][t][lane_id()];
-        scores[t][0] = pair.x, scores[t][1] = pair.y;
-    }
-    const int start = page * HR_PAGE_TOKENS;
-    return weigh<1>(scores, a, {first_seen(a, position) - start, 0}, {position - start, 0});
-}
-
 template <int SIZE> DEVICE float *find_partial(const hr_cuda_attention &a, int item, int head, int span)
 {
     return a.partials + (((size_t)item * a.heads + head) * a.spans + span) * (SIZE + 2);
 }
 
-/* The grid is [shares of the spans, blocks of query heads, tokens]. A fifth warp stores the token's own key and value.
- */
+/* A block's pages of one KV head. Those past the last are the last. */
+template <int SIZE, bool Q8> struct page_range {
+    uint8_t *const *table;
+    size_t offset;
+    int first, last;
+
+    __device__ __forceinline__ page_range(const hr_cuda_attention &a, const alone_work &work, int share)
+        : table(a.pages + a.places[work.token].tables[a.group]),
+          offset(a.offset + (size_t)work.kv_head * HEAD_BYTES<SIZE, Q8>), first(work.first_page + blockIdx.x * share),
+          last(min(first + share - 1, work.own_page))
+    {
+    }
+
+    /* Finding a page is a load, so it is done a turn before its head is wanted. */
+    __device__ __forceinline__ uint8_t *find(int page) const
+    {
+        return table[min(page, last)];
+    }
+
+    __device__ __forceinline__ uint8_t *head_of(uint8_t *page) const
+    {
+        uint8_t *head = page + offset;
+        __builtin_assume(__isGlobal(head));
+        return head;
+    }
+};
+
+/* The first part of the grid is the shares of the spans. A fifth warp stores the token's own key and value. */
 template <int SIZE, bool Q8>
-static __global__ void __launch_bounds__(32 * (WARPS + 1)) alone_kernel(ARGUMENTS hr_cuda_attention a, int share)
+static __global__ void __launch_bounds__(32 * (WARPS + 1), RESIDENT_BLOCKS<SIZE>)
+    alone_kernel(ARGUMENTS hr_cuda_attention a, int share)
 {
     __shared__ alone_shared<SIZE> shared;
     let_next_kernel_start();
-    const int token = a.work[blockIdx.z], position = a.places[token].position;
-    const bool fused = a.fused && a.places[token].alone;
-    const int group = a.heads / a.kv_heads, parts = ceil_div(group, ROWS);
-    const int kv_head = blockIdx.y / parts, first_row = blockIdx.y % parts * ROWS;
-    const int first_head = kv_head * group + first_row, rows = min(group - first_row, ROWS);
-    const int own_page = position / HR_PAGE_TOKENS, first_span = blockIdx.x * share;
-    const int first_page = first_seen(a, position) / HR_PAGE_TOKENS + first_span;
-    const int last_page = min(first_page + share - 1, own_page);
-    if (first_page > own_page)
+    const alone_work work(a);
+    const page_range<SIZE, Q8> pages(a, work, share);
+    if (pages.first > work.own_page)
         return;
     const head_pairs<SIZE> pairs(a, warp_id() < WARPS ? a.query_norm : a.key_norm);
-    uint8_t *last_head = find_head<SIZE, Q8>(a, token, last_page, kv_head);
     if (warp_id() == WARPS) {
-        for (int page = min(first_page + 1, last_page); page <= min(last_page, first_page + 4); page++) {
-            const uint8_t *head = find_head<SIZE, Q8>(a, token, page, kv_head);
-            for (int at = lane_id() * 128; at < HEAD_BYTES<SIZE, Q8>; at += 32 * 128)
-                prefetch_l2(head + at);
-        }
+        uint8_t *last = pages.head_of(pages.find(pages.last));
         wait_for_earlier_kernels();
-        if (fused && a.keys != NULL && last_page == own_page)
-            store_kv<SIZE, Q8>(a, pairs, token, kv_head, position % HR_PAGE_TOKENS, false, last_head);
-        return barrier_arrive(2, WARPS + 1);
+        if (work.stores && pages.last == work.own_page)
+            store_kv<SIZE, Q8>(a, pairs, work.token, work.kv_head, work.position % HR_PAGE_TOKENS, false, last);
+        return barrier_arrive(PREPARED, WARPS + 1);
     }
 
-    /* Pages before the token's own were written by earlier steps, so they can be read before the wait. */
     span_operands<SIZE, Q8> operands;
-    const uint8_t *next = find_head<SIZE, Q8>(a, token, min(first_page + 1, last_page), kv_head);
-    if (first_page < own_page) {
-        operands.take_keys(find_head<SIZE, Q8>(a, token, first_page, kv_head));
-        operands.take_values(find_head<SIZE, Q8>(a, token, first_page, kv_head));
+    const uint8_t *first = pages.head_of(pages.find(pages.first));
+    uint8_t *next = pages.find(pages.first + 1);
+    if (pages.first < work.settled_pages) {
+        operands.take_keys(first);
+        operands.take_values(first);
     }
-    folded fold = start_fold(a, first_head + min(quad_id(), rows - 1));
+    const int rows = work.rows;
+    folded fold = start_fold(a, work.first_head + min(quad_id(), rows - 1));
     wait_for_earlier_kernels();
     ROLLED
     for (int row = warp_id(); row < rows; row += WARPS)
-        prepare_query<SIZE, Q8>(a, pairs, fused, token, first_head + row, shared.queries[row]);
-    barrier_wait(2, WARPS + 1);
-    if (first_page == own_page) {
-        operands.take_keys(last_head);
-        operands.take_values(last_head);
+        prepare_query<SIZE, Q8>(a, pairs, work, row, shared.queries[row]);
+    barrier_wait(PREPARED, WARPS + 1);
+    if (pages.first >= work.settled_pages) {
+        operands.take_keys(first);
+        operands.take_values(first);
     }
 
-    const int head = first_head + quad_id(), first_value = warp_id() * (SIZE / WARPS) + 2 * quad_lane();
-    float *partial = find_partial<SIZE>(a, blockIdx.z, head, first_span);
+    const int head = work.first_head + quad_id(), first_value = warp_id() * (SIZE / WARPS) + 2 * quad_lane();
+    float *partial = find_partial<SIZE>(a, blockIdx.z, head, blockIdx.x * share);
     float2 totals[SIZE / 32] = {};
     ROLLED
-    for (int page = first_page; page <= last_page; page++, partial += SIZE + 2) {
+    for (int page = pages.first; page <= pages.last; page++, partial += SIZE + 2) {
         score_span(operands, rows, page, shared);
-        if (page < last_page)
-            operands.take_keys(next);
-        const span_weights span = weigh_span(a, position, page, shared);
+        const uint8_t *coming = pages.head_of(next);
+        next = pages.find(page + 2);
+        if (page < pages.last)
+            operands.take_keys(coming);
+        barrier_wait(SCORED, WARPS);
+        const span_weights span = weigh_alone(a, work.position, page, shared.scores[page % 2]);
         fold.open_span(span.maximum[0], span.sum[0]);
         UNROLL
         for (int t = 0; t < SIZE / 32; t++) {
@@ -159,13 +144,11 @@ static __global__ void __launch_bounds__(32 * (WARPS + 1)) alone_kernel(ARGUMENT
         }
         if (a.spans != 0 && quad_id() < rows && first_value == 0)
             *(float2 *)(partial + SIZE) = {span.maximum[0], span.sum[0]};
-        if (page < last_page) {
-            operands.take_values(next);
-            next = find_head<SIZE, Q8>(a, token, min(page + 2, last_page), kv_head);
-        }
+        if (page < pages.last)
+            operands.take_values(coming);
     }
     if (a.spans == 0 && quad_id() < rows)
-        store_result<SIZE / 32>(a, token, head, first_value, fold.factor(), [&](int t) { return totals[t]; });
+        store_result<SIZE / 32>(a, work.token, head, first_value, fold.factor(), [&](int t) { return totals[t]; });
 }
 
 /* The largest of `own` over the threads before this one. `*all` becomes the largest so far, and counts as before. */
@@ -236,8 +219,8 @@ template <int SIZE> static __global__ void __launch_bounds__(32 * FOLD_WARPS) fo
 template <int SIZE, bool Q8>
 static void queue_alone(head_form<SIZE, Q8>, hr_cuda_queue *queue, const hr_cuda_attention &a)
 {
-    const int head_blocks = a.kv_heads * ceil_div(a.heads / a.kv_heads, ROWS);
-    const int room = queue->processors * (SIZE <= 64 ? 4 : SIZE <= 128 ? 2 : 1); /* blocks that the registers allow */
+    const int head_blocks = alone_head_blocks(a);
+    const int room = queue->processors * RESIDENT_BLOCKS<SIZE>;
     const int share = a.spans != 0 ? ceil_div(a.spans, max(room / (head_blocks * a.alone_count), 1)) : INT_MAX / 2;
     launch(queue, alone_kernel<SIZE, Q8>, dim3(max(ceil_div(a.spans, share), 1), head_blocks, a.alone_count),
            32 * (WARPS + 1), 0, a, share);
@@ -249,5 +232,6 @@ static void queue_alone(head_form<SIZE, Q8>, hr_cuda_queue *queue, const hr_cuda
 
 void hr_cuda_queue_attention_alone(hr_cuda_queue *queue, const hr_cuda_attention &a)
 {
-    with_head_form(a, [&](auto form) { queue_alone(form, queue, a); });
+    if (!queue->has_wgmma || !hr_cuda_queue_attention_short(queue, a))
+        with_head_form(a, [&](auto form) { queue_alone(form, queue, a); });
 }

@@ -127,10 +127,17 @@ DEVICE int value_place(int slot)
     return slot & 0x21 | slot << 2 & 0x18 | slot >> 2 & 0x06;
 }
 
-/* A warp finishes one token's key for one KV head, and stores it and its value. */
-template <int SIZE, bool Q8>
+struct no_onlooker {
+    template <typename Pairs> __device__ __forceinline__ void operator()(const Pairs &, const Pairs &) const
+    {
+    }
+};
+
+/* A warp finishes one token's key for one KV head, and stores it and its value. An f16 page's are first shown to
+ * `onlooker`. */
+template <int SIZE, bool Q8, typename Onlooker = no_onlooker>
 DEVICE void store_kv(const hr_cuda_attention &a, const head_pairs<SIZE> &pairs, int token, int kv_head, int slot,
-                     bool exact, uint8_t *head)
+                     bool exact, uint8_t *head, Onlooker onlooker = {})
 {
     const size_t at = (size_t)(token * a.kv_heads + kv_head) * a.head_size;
     float2 key[SIZE / 64], value[SIZE / 64];
@@ -160,6 +167,7 @@ DEVICE void store_kv(const hr_cuda_attention &a, const head_pairs<SIZE> &pairs, 
         for (int i = 0; i < SIZE / 64; i++)
             key[i] = {NAN, NAN}, value[i] = {};
     }
+    onlooker(key, value);
     const int value_slot = value_place(slot);
     pairs.store((half *)head + slot * SIZE, 1, key);
     pairs.store((half *)head + SIZE * HR_PAGE_TOKENS + value_slot, HR_PAGE_TOKENS, value);
@@ -171,23 +179,30 @@ DEVICE uint4 decoded(uint4 halves)
     return halves;
 }
 
+/* ONCE is for pages that are too many to stay in the caches, so that they push out nothing else. */
+template <bool ONCE> DEVICE uint4 load_halves(const uint8_t *head, int index)
+{
+    return ONCE ? __ldcs((const uint4 *)head + index) : ((const uint4 *)head)[index];
+}
+
 /* This lane's 8 values, from 32 * chunk + 8 * its place in the quad, of its quad's key of a tile of 8. */
-template <int SIZE, bool Q8> DEVICE auto load_keys(const uint8_t *head, int key_tile, int chunk)
+template <int SIZE, bool Q8, bool ONCE = false> DEVICE auto load_keys(const uint8_t *head, int key_tile, int chunk)
 {
     if constexpr (Q8)
         return load_q8_keys<SIZE>(head, key_tile * 8 + quad_id(), chunk);
     else
-        return ((const uint4 *)head)[(key_tile * 8 + quad_id()) * (SIZE / 8) + chunk * 4 + quad_lane()];
+        return load_halves<ONCE>(head, (key_tile * 8 + quad_id()) * (SIZE / 8) + chunk * 4 + quad_lane());
 }
 
 /* For its quad's value of a tile of 8, this lane's share of half of the keys. */
-template <int SIZE, bool Q8> DEVICE auto load_values(const uint8_t *head, int value_tile, int half_of_keys)
+template <int SIZE, bool Q8, bool ONCE = false>
+DEVICE auto load_values(const uint8_t *head, int value_tile, int half_of_keys)
 {
     if constexpr (Q8)
         return load_q8_values<SIZE>(head, value_tile, half_of_keys);
     else
-        return ((const uint4 *)
-                    head)[(SIZE + value_tile * 8 + quad_id()) * (HR_PAGE_TOKENS / 8) + half_of_keys * 4 + quad_lane()];
+        return load_halves<ONCE>(head, (SIZE + value_tile * 8 + quad_id()) * (HR_PAGE_TOKENS / 8) + half_of_keys * 4 +
+                                           quad_lane());
 }
 
 #endif

@@ -35,11 +35,26 @@ static inline int most_shared_bytes(const hr_cuda_queue *queue)
     return queue->shared_bytes - 2 * BLOCK_OVERHEAD;
 }
 
+enum { PORTABLE_CLUSTER = 8 };
+
+struct launch_grid {
+    dim3 blocks;
+    unsigned cluster; /* neighbouring blocks that can reach each other's shared memory */
+
+    launch_grid(dim3 blocks, int cluster = 1) : blocks(blocks), cluster(cluster)
+    {
+    }
+
+    launch_grid(unsigned blocks) : launch_grid(dim3(blocks))
+    {
+    }
+};
+
 template <typename... Parameters, typename... Arguments>
-static void launch(hr_cuda_queue *queue, void (*kernel)(Parameters...), dim3 grid, int threads, size_t shared_bytes,
-                   Arguments... arguments)
+static void launch(hr_cuda_queue *queue, void (*kernel)(Parameters...), launch_grid grid, int threads,
+                   size_t shared_bytes, Arguments... arguments)
 {
-    cudaLaunchAttribute attributes[2] = {};
+    cudaLaunchAttribute attributes[3] = {};
     unsigned count = 0;
     if (queue->dependent_launch) {
         attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
@@ -51,7 +66,13 @@ static void launch(hr_cuda_queue *queue, void (*kernel)(Parameters...), dim3 gri
         attributes[count++].val.sharedMemCarveout = 100 * queue->shared_part / queue->shared_bytes;
     }
 #endif
-    const cudaLaunchConfig_t config = {grid, dim3(threads), shared_bytes, queue->stream, attributes, count};
+    if (grid.cluster > 1) {
+        attributes[count].id = cudaLaunchAttributeClusterDimension;
+        attributes[count++].val.clusterDim = {grid.cluster, 1, 1};
+    }
+    if (queue->failure == cudaSuccess && grid.cluster > PORTABLE_CLUSTER)
+        queue->failure = cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
+    const cudaLaunchConfig_t config = {grid.blocks, dim3(threads), shared_bytes, queue->stream, attributes, count};
     if (queue->failure == cudaSuccess && shared_bytes > 32 << 10) /* 48 KB, with the variables, need no asking */
         queue->failure =
             cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most_shared_bytes(queue));
@@ -241,13 +262,25 @@ DEVICE int squares_stride(int width)
     return round_up(ceil_div(width, HR_TILE_ROWS), HR_SQUARES_UNIT);
 }
 
+/* One over the root mean square of a row. One whose squares overflow gives NaN. */
+DEVICE float inverse_root(float squares, int width, float epsilon)
+{
+    const float mean = squares / (float)width + epsilon;
+    return mean == 0 ? 0 : mean == INFINITY ? NAN : rsqrtf(mean);
+}
+
 /* Columns `first` to `first` + 7 of a row, or zeros past its end. */
 DEVICE uint4 round_eight(const float *row, int first, int width)
 {
-    float x[8];
-    UNROLL
-    for (int i = 0; i < 8; i++)
-        x[i] = first + i < width ? row[first + i] : 0;
+    __align__(16) float x[8];
+    if (first + 8 <= width && (uintptr_t)row % sizeof(float4) == 0) {
+        *(float4 *)x = ((const float4 *)(row + first))[0];
+        *(float4 *)(x + 4) = ((const float4 *)(row + first))[1];
+    } else {
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            x[i] = first + i < width ? row[first + i] : 0;
+    }
     return {two_bf16(x[0], x[1]), two_bf16(x[2], x[3]), two_bf16(x[4], x[5]), two_bf16(x[6], x[7])};
 }
 
@@ -263,6 +296,15 @@ DEVICE void store_pair(hr_cuda_rows rows, int token, int column, float first, fl
         *(float2 *)(rows.values + (size_t)token * rows.width + column) = {first, second};
     if (rows.rounded != NULL)
         *(uint32_t *)(rows.rounded + rounded_index(rows.width, token, column)) = two_bf16(first, second);
+}
+
+/* Likewise for fours. */
+DEVICE void store_four(hr_cuda_rows rows, int token, int column, float4 v)
+{
+    if (rows.values != NULL)
+        *(float4 *)(rows.values + (size_t)token * rows.width + column) = v;
+    if (rows.rounded != NULL)
+        *(uint2 *)(rows.rounded + rounded_index(rows.width, token, column)) = {two_bf16(v.x, v.y), two_bf16(v.z, v.w)};
 }
 
 DEVICE void store_value(hr_cuda_rows rows, int token, int column, float value)

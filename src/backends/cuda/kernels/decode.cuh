@@ -29,18 +29,20 @@ DEVICE uint32_t quartet_levels(uint32_t nibbles, int quartet)
 template <hr_type TYPE> DEVICE uint32_t quartet_codes(const tile<TYPE> &t, int word, int side, int quartet)
 {
     constexpr tile_format f = format_of(TYPE);
-    constexpr int split = low_bits(f);
-    constexpr uint32_t low_mask = ((1 << split) - 1) * 0x01010101U, mask = ((1 << f.bits) - 1) * 0x01010101U;
-    const bit_place low = low_place(f, word, side, quartet);
     if constexpr (f.coding == LEVELS)
-        return quartet_levels(t.r[low.index], quartet);
-    const uint32_t codes = t.r[low.index] >> low.bit & low_mask;
-    if constexpr (f.bits == split)
-        return codes;
-    const bit_place high = high_place(f, word, side, quartet);
-    const uint32_t moved =
-        high.bit > split ? t.r[high.index] >> (high.bit - split) : t.r[high.index] << (split - high.bit);
-    return codes | moved & (mask ^ low_mask);
+        return quartet_levels(t.r[code_run(f, word, side, quartet).index], quartet);
+    uint32_t codes = 0;
+    UNROLL
+    for (int i = 0, first = 0; i < MOST_RUNS; i++) {
+        if (first == f.bits)
+            break;
+        const bit_run run = code_run(f, word, side, quartet, first);
+        const uint32_t bits = t.r[run.index];
+        const uint32_t moved = run.bit > first ? bits >> (run.bit - first) : bits << (first - run.bit);
+        codes |= moved & ((1 << run.count) - 1 << first) * 0x01010101U;
+        first += run.count;
+    }
+    return codes;
 }
 
 /* A weight is code * x + y.
@@ -86,7 +88,7 @@ BOTH constexpr float minifloat_lift(hr_type type)
 /* Three pairs of MXFP4 are a shift from their places, and the last has the bits that are left. */
 template <hr_type TYPE> DEVICE uint32_t minifloat_pair(const tile<TYPE> &t, int word, int side, int p)
 {
-    const uint32_t codes = t.r[low_place(format_of(TYPE), word, side, p % 2).index];
+    const uint32_t codes = t.r[code_run(format_of(TYPE), word, side, p % 2).index];
     if constexpr (TYPE == HR_FP8) {
         const uint32_t high_bytes = p / 2 ? codes : codes << 8;
         return high_bytes & 0x80008000 | high_bytes >> 4 & 0x07f007f0;
@@ -209,7 +211,7 @@ DEVICE void decode_pairs(const tile<TYPE> &t, const pair_factors<TYPE> &factors,
             pairs[p] = fma_pair(pairs[p], x, y);
     } else if constexpr (f.coding == INTEGERS && f.bits == 4) {
         /* An upper nibble stays where it is, and takes a sixteenth of the scale. */
-        const uint32_t codes = t.r[low_place(f, word, side, 0).index], sixteenth = multiply_pair(x, 0x3d803d80);
+        const uint32_t codes = t.r[code_run(f, word, side, 0).index], sixteenth = multiply_pair(x, 0x3d803d80);
         UNROLL
         for (int p = 0; p < 4; p++)
             pairs[p] = fma_pair(codes >> p / 2 * 8 & 0x000f000fU << p % 2 * 4, p % 2 ? sixteenth : x, y);

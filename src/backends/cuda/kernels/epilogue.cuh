@@ -108,7 +108,7 @@ DEVICE const uint8_t *job_tile(const hr_cuda_matrix &weight, const hr_cuda_job &
     return tile_at<TYPE>(weight, job.expert * weight.expert_tiles + row_tile, across);
 }
 
-/* One over the root mean square of the input, for this lane's two tokens. A row whose squares overflow gives NaN. */
+/* One over the root mean square of the input, for this lane's two tokens. */
 DEVICE float2 input_scales(const hr_cuda_product &p, const hr_cuda_job &job, int first_token)
 {
     if (p.squares == NULL)
@@ -125,12 +125,8 @@ DEVICE float2 input_scales(const hr_cuda_product &p, const hr_cuda_job &job, int
         for (int i = 0; i < 2; i++)
             sums[i] += rows[i][at].x + rows[i][at].y + (rows[i][at].z + rows[i][at].w);
     }
-    UNROLL
-    for (int i = 0; i < 2; i++) {
-        const float mean = lanes_sum(sums[i], 4) / (float)p.x.width + p.epsilon;
-        sums[i] = mean == 0 ? 0 : mean == INFINITY ? NAN : rsqrtf(mean);
-    }
-    return {sums[0], sums[1]};
+    return {inverse_root(lanes_sum(sums[0], 4), p.x.width, p.epsilon),
+            inverse_root(lanes_sum(sums[1], 4), p.x.width, p.epsilon)};
 }
 
 DEVICE int fragment_row(const hr_cuda_term &term, int row_tile, int side)

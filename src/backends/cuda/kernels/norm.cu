@@ -3,7 +3,7 @@
  * Order: how a row is shared among threads follows from its width alone. */
 #include "backends/cuda/kernels/common.cuh"
 
-enum { NORM_THREADS = 1024, WIDE = 0 };
+enum { NORM_THREADS = 1024, WIDE = 0, AHEAD_VALUES = 5120 /* for each processor */ };
 
 /* A thread of a norm owns fours of neighbouring values. A short kernel is a quick one when decoding, so where all is
  * f32, aligned and in whole fours (PLAIN), each is one load. The sums are the same either way. */
@@ -27,11 +27,7 @@ template <bool PLAIN> DEVICE four load_four(hr_cuda_vector from, size_t start, i
 template <bool PLAIN> DEVICE void store_four(hr_cuda_rows rows, int token, int column, four f)
 {
     if constexpr (PLAIN) {
-        if (rows.values != NULL)
-            *(float4 *)(rows.values + (size_t)token * rows.width + column) = {f.v[0], f.v[1], f.v[2], f.v[3]};
-        if (rows.rounded != NULL)
-            *(uint2 *)(rows.rounded + rounded_index(rows.width, token, column)) = {two_bf16(f.v[0], f.v[1]),
-                                                                                   two_bf16(f.v[2], f.v[3])};
+        store_four(rows, token, column, float4{f.v[0], f.v[1], f.v[2], f.v[3]});
     } else {
         UNROLL
         for (int i = 0; i < 4; i++)
@@ -94,9 +90,10 @@ DEVICE four apply_norm(four x, float2 factors, four weights, four added = {})
     return x;
 }
 
-/* For a few rows the weights are loaded first and held. For many, registers are better spent on more blocks. */
+/* For a few rows the weights are loaded first and held. For many, registers are better spent on more blocks, and each
+ * keeps memory busy while it sums, by asking for the row that is `ahead` of its own. */
 template <int ITEMS, bool PLAIN, int WEIGHT_ITEMS = ITEMS>
-static __global__ void __launch_bounds__(NORM_THREADS) norm_kernel(ARGUMENTS hr_cuda_norm n)
+static __global__ void __launch_bounds__(NORM_THREADS) norm_kernel(ARGUMENTS hr_cuda_norm n, int ahead)
 {
     __shared__ float shared[5][32];
     const int token = blockIdx.x, width = n.post.width;
@@ -113,6 +110,12 @@ static __global__ void __launch_bounds__(NORM_THREADS) norm_kernel(ARGUMENTS hr_
     const auto added = hold<ITEMS>(width, [&](int c, int) {
         return load_four<PLAIN>({n.residual != NULL ? n.residual + start : n.bias}, 0, c, width);
     });
+    if (WEIGHT_ITEMS != ITEMS && token + ahead < gridDim.x && threadIdx.x * 32 < width) {
+        const size_t line = start + (size_t)ahead * width + threadIdx.x * 32;
+        prefetch_l2(n.x + line);
+        if (n.residual != NULL)
+            prefetch_l2(n.residual + line);
+    }
     float mean = 0;
     if (n.centred) {
         each_four<ITEMS>(width, [&](int c, int i) {
@@ -148,15 +151,15 @@ static __global__ void __launch_bounds__(NORM_THREADS) norm_kernel(ARGUMENTS hr_
 
 template <bool PLAIN> static void queue_norm(hr_cuda_queue *queue, const hr_cuda_norm &n, int tokens)
 {
-    const int fours = ceil_div(n.post.width, 4);
+    const int fours = ceil_div(n.post.width, 4), ahead = ceil_div(AHEAD_VALUES * queue->processors, n.post.width);
     if (fours <= NORM_THREADS / 2)
-        launch(queue, norm_kernel<1, PLAIN>, tokens, round_up(fours, 32), 0, n);
+        launch(queue, norm_kernel<1, PLAIN>, tokens, round_up(fours, 32), 0, n, ahead);
     else if (fours <= 2 * NORM_THREADS && tokens > queue->processors)
-        launch(queue, norm_kernel<2, PLAIN, WIDE>, tokens, round_up(ceil_div(fours, 2), 32), 0, n);
+        launch(queue, norm_kernel<2, PLAIN, WIDE>, tokens, round_up(ceil_div(fours, 2), 32), 0, n, ahead);
     else if (fours <= 2 * NORM_THREADS)
-        launch(queue, norm_kernel<2, PLAIN>, tokens, round_up(ceil_div(fours, 2), 32), 0, n);
+        launch(queue, norm_kernel<2, PLAIN>, tokens, round_up(ceil_div(fours, 2), 32), 0, n, ahead);
     else
-        launch(queue, norm_kernel<WIDE, PLAIN>, tokens, NORM_THREADS, 0, n);
+        launch(queue, norm_kernel<WIDE, PLAIN>, tokens, NORM_THREADS, 0, n, ahead);
 }
 
 void hr_cuda_queue_norm(hr_cuda_queue *queue, const hr_cuda_norm *norm, int tokens)

@@ -31,6 +31,7 @@ hr_cuda_matrix hr_cuda_matrix_describe(hr_type type, size_t rows, size_t columns
     const int words = format_of(type).words;
     const int unit_words = max(words, HR_STEP_COLUMNS / 32);
     const int units = ceil_div(m.columns, unit_words * 32);
+    m.tile_bytes = tile_bytes(type);
     m.row_tiles = ceil_div(m.rows, gated ? HR_TILE_ROWS / 2 : HR_TILE_ROWS);
     m.tiles = units * unit_words / words;
     m.segment =
@@ -42,7 +43,7 @@ hr_cuda_matrix hr_cuda_matrix_describe(hr_type type, size_t rows, size_t columns
 
 size_t hr_cuda_matrix_bytes(const hr_cuda_matrix *matrix)
 {
-    return (size_t)matrix->row_tiles * matrix->tiles * tile_bytes(matrix->type);
+    return (size_t)matrix->row_tiles * matrix->tiles * matrix->tile_bytes;
 }
 
 /* A warp for each tile. */

@@ -119,15 +119,19 @@ template <hr_type TYPE> DEVICE void pack_code(tile<TYPE> &t, uint32_t code, int 
 {
     constexpr tile_format f = format_of(TYPE);
     const int quartet = i / 2 % 2, byte = i / 4 + i % 2 * 2;
-    const bit_place low = low_place(f, word, side, quartet), high = high_place(f, word, side, quartet);
-    if constexpr (TYPE == HR_MXFP4)
-        t.r[low.index] |= spread_mxfp4(code, i / 2) << i % 2 * 16;
-    else if constexpr (f.coding == LEVELS)
-        t.r[low.index] |= code << (16 * quartet + 4 * byte);
-    else
-        t.r[low.index] |= (code & (1 << low_bits(f)) - 1) << (8 * byte + low.bit);
-    if constexpr (f.bits != low_bits(f))
-        t.r[high.index] |= code >> low_bits(f) << (8 * byte + high.bit);
+    UNROLL
+    for (int runs = 0, first = 0; runs < MOST_RUNS; runs++) {
+        if (first == f.bits)
+            break;
+        const bit_run run = code_run(f, word, side, quartet, first);
+        if constexpr (TYPE == HR_MXFP4)
+            t.r[run.index] |= spread_mxfp4(code, i / 2) << i % 2 * 16;
+        else if constexpr (f.coding == LEVELS)
+            t.r[run.index] |= code << (16 * quartet + 4 * byte);
+        else
+            t.r[run.index] |= (code >> first & (1 << run.count) - 1) << (8 * byte + run.bit);
+        first += run.count;
+    }
 }
 
 /* The fields of 8 values of a codebook type. Each may have stray bits above it. */

@@ -1,43 +1,55 @@
-/* Products for up to 8 tokens, where memory sets the pace, and for any number at HR_EXACT.
+/* Products for up to 16 tokens, where memory sets the pace, and for any number at HR_EXACT.
  *
  * A block takes some rows of tiles in turn. Each of its summing warps owns one segment of K, and keeps a ring of tiles
  * on the way at all times: from before it waits for the input, and across the end of a row. One more warp adds the
- * segments and runs the epilogue meanwhile. The weights are the 16-row operand of the tensor core, and tokens its 8
- * columns.
+ * segments and runs the epilogue meanwhile. The weights are the 16-row operand of the tensor core, and a group of
+ * tokens its 8 columns.
  *
  * Order: a segment is one chain of mma from zero, word by word. The segments are then added from left to right.
  * product_many.cu does the same, and so gives the same bits. */
-#include "backends/cuda/kernels/epilogue.cuh"
-#include "backends/cuda/kernels/tile_ring.cuh"
+#include <type_traits>
 
-enum few_kind { ONE_TOKEN, EIGHT_TOKENS, EXACT };
+#include "backends/cuda/kernels/few_input.cuh"
+#include "backends/cuda/kernels/tile_stream.cuh"
+
+enum few_kind { ONE_TOKEN, EIGHT_TOKENS, SIXTEEN_TOKENS, EXACT };
 
 enum {
-    HELD_WORDS = 32, /* of one token, which a warp keeps in shared memory */
-    GIVEN = 1,       /* barriers */
+    GIVEN = 1, /* barriers */
     TAKEN = 3,
     CODEBOOK_SHARED = 5,
-    RESIDENT_WARPS = 20, /* on a processor */
-    /* A processor's weights on the way. With more, memory is no busier, and activations wait in its queues. */
+    RESIDENT_WARPS = 20,  /* on a processor */
+    ONE_TOKEN_WARPS = 27, /* the most, where that shares the rows out better */
+    /* A processor's weights on the way. With more, memory is no busier, and activations wait in its queues. But where
+     * some processors have a block more than others, they end alone. */
     FLIGHT_BYTES = 74 << 10,
+    UNEVEN_FLIGHT_BYTES = 120 << 10,
     SPARE_BYTES = 16 << 10, /* of shared memory, so that an attention or a norm can start beside a product */
-    MANY_TOKENS = 64,       /* past this, Hopper's kernel has blocks enough */
 };
 
 /* Shared memory is the sums that are handed over, one token's activations, and the rings of weights. */
 struct few_layout {
     int input_start, input_bytes; /* of the first warp's, and of each */
     ring_layout rings;
+    lead_in lead;
+    int next_share; /* bytes of the next product that a block asks for, twice */
 };
+
+/* Of 8 tokens. */
+BOTH constexpr int groups_of(few_kind kind)
+{
+    return kind == SIXTEEN_TOKENS ? 2 : 1;
+}
 
 /* A warp's sums. With one token, all the lanes of a quad have the same two. */
 BOTH constexpr int handed_bytes(few_kind kind)
 {
-    return kind == ONE_TOKEN ? 8 * sizeof(float2) : 32 * sizeof(float4);
+    return kind == ONE_TOKEN ? 8 * sizeof(float2) : groups_of(kind) * 32 * sizeof(float4);
 }
 
 /* A block's work, and its hand-over of sums. Rounds take turns between two sets of barriers and of shared memory. */
 template <few_kind KIND> struct block_work {
+    static constexpr int GROUPS = groups_of(KIND);
     int row_tile, row_step, rounds;
     hr_cuda_job job;
     int segment, segments; /* the finishing warp's segment is -1 */
@@ -47,28 +59,36 @@ template <few_kind KIND> struct block_work {
         return shared_start() + (which * 2 + round % 2) * handed_bytes(KIND);
     }
 
-    __device__ __forceinline__ void hand_over(int round, const float (&sums)[4]) const
+    __device__ __forceinline__ void hand_over(int round, const float (&sums)[GROUPS][4]) const
     {
         if (round >= 2)
             barrier_wait(TAKEN + round % 2, segments + 1);
-        if constexpr (KIND == ONE_TOKEN)
-            ((float2 *)handed(round, segment))[quad_id()] = {sums[0], sums[2]};
-        else
-            ((float4 *)handed(round, segment))[lane_id()] = {sums[0], sums[1], sums[2], sums[3]};
+        UNROLL
+        for (int g = 0; g < GROUPS; g++) {
+            const float(&sum)[4] = sums[g];
+            if constexpr (KIND == ONE_TOKEN)
+                ((float2 *)handed(round, segment))[quad_id()] = {sum[0], sum[2]};
+            else
+                ((float4 *)handed(round, segment))[32 * g + lane_id()] = {sum[0], sum[1], sum[2], sum[3]};
+        }
         barrier_arrive(GIVEN + round % 2, segments + 1);
     }
 
-    __device__ __forceinline__ void take(int round, float (&totals)[4]) const
+    __device__ __forceinline__ void take(int round, float (&totals)[GROUPS][4]) const
     {
         barrier_wait(GIVEN + round % 2, segments + 1);
         UNROLL_4
         for (int i = 0; i < segments; i++) {
-            if constexpr (KIND == ONE_TOKEN) {
-                const float2 part = ((const float2 *)handed(round, i))[quad_id()];
-                totals[0] += part.x, totals[2] += part.y;
-            } else {
-                const float4 part = ((const float4 *)handed(round, i))[lane_id()];
-                totals[0] += part.x, totals[1] += part.y, totals[2] += part.z, totals[3] += part.w;
+            UNROLL
+            for (int g = 0; g < GROUPS; g++) {
+                float(&total)[4] = totals[g];
+                if constexpr (KIND == ONE_TOKEN) {
+                    const float2 part = ((const float2 *)handed(round, i))[quad_id()];
+                    total[0] += part.x, total[2] += part.y;
+                } else {
+                    const float4 part = ((const float4 *)handed(round, i))[32 * g + lane_id()];
+                    total[0] += part.x, total[1] += part.y, total[2] += part.z, total[3] += part.w;
+                }
             }
         }
         if (round + 2 < rounds)
@@ -76,155 +96,76 @@ template <few_kind KIND> struct block_work {
     }
 };
 
-/* A warp's activations. Both kinds are made after the wait. Those of 8 tokens come through the first cache, which the
- * blocks of a processor share, and are loaded a run of words ahead. */
-template <few_kind KIND, int WORDS> struct warp_input {
-    static constexpr int RUN = WORDS < 4 ? WORDS : 4;
-    const uint4 *x;
-    int at = 0, end; /* of the next run, and of the segment */
-    uint4 now[RUN], next[RUN];
-
-    __device__ __forceinline__ warp_input(const hr_cuda_product &p, const few_layout &, const block_work<KIND> &work,
-                                          int first, int count)
-        : x(rounded_input(p, work.job, work.job.first + quad_id()) + first * WORDS * 4 + quad_lane()),
-          end(count * WORDS * 4)
-    {
-        load_run();
-    }
-
-    __device__ __forceinline__ void load_run()
-    {
-        UNROLL
-        for (int i = 0; i < RUN; i++)
-            asm volatile("ld.global.v4.u32 {%0,%1,%2,%3}, [%4];"
-                         : "=r"(next[i].x), "=r"(next[i].y), "=r"(next[i].z), "=r"(next[i].w)
-                         : "l"(x + at + i * 4)
-                         : "memory");
-        at = at + RUN * 4 == end ? 0 : at + RUN * 4;
-    }
-
-    __device__ __forceinline__ void open_tile(int, int)
-    {
-    }
-
-    __device__ __forceinline__ uint4 take_word(int word)
-    {
-        if (word % RUN == 0) {
-            UNROLL
-            for (int i = 0; i < RUN; i++)
-                now[i] = next[i];
-            load_run();
-        }
-        return now[word % RUN];
-    }
-};
-
-/* One token's segment is small, so it is kept in shared memory: whole if it fits, and otherwise in a ring. Its row
- * follows from the block, since each job of one token has a row of its own. */
-template <int WORDS> struct warp_input<ONE_TOKEN, WORDS> {
-    static constexpr int SLOTS = HELD_WORDS / WORDS, DEPTH = SLOTS * 3 / 4;
-    const uint4 *x;
-    uint4 *ring;
-    const uint4 *now;
-    int turn = 0;
-
-    __device__ __forceinline__ warp_input(const hr_cuda_product &p, const few_layout &layout,
-                                          const block_work<ONE_TOKEN> &work, int first, int count)
-        : x((const uint4 *)(p.x.rounded + rounded_index(p.x.width, p.sources != NULL ? 0 : blockIdx.y, 0)) +
-            first * WORDS * 4 + lane_id()),
-          ring((uint4 *)(shared_start() + layout.input_start + work.segment * layout.input_bytes))
-    {
-        if (p.is_unrounded) {
-            ROLLED
-            for (int i = lane_id(); i < count * WORDS * 4; i += 32)
-                ring[i] = round_eight(p.x.values, rounded_column((first * WORDS * 4 + i) * 8), p.x.width);
-        } else {
-            UNROLL
-            for (int i = 0; i < HELD_WORDS * 4; i += 32)
-                if (i + lane_id() < (count <= SLOTS ? count : DEPTH) * WORDS * 4)
-                    copy_async(ring + i + lane_id(), x + i);
-        }
-        asm volatile("cp.async.wait_all;" ::: "memory");
-        __syncwarp();
-    }
-
-    __device__ __forceinline__ void open_tile(int across, int count)
-    {
-        now = ring + (count <= SLOTS ? across : turn & SLOTS - 1) * WORDS * 4 + quad_lane();
-        if (count <= SLOTS)
-            return;
-        asm volatile("cp.async.wait_group %0;" ::"n"(DEPTH - 1) : "memory");
-        __syncwarp();
-        const int ahead = across + DEPTH < count ? across + DEPTH : across + DEPTH - count;
-        if (lane_id() < WORDS * 4)
-            copy_async(ring + (turn + DEPTH & SLOTS - 1) * WORDS * 4 + lane_id(), x + ahead * WORDS * 4);
-        asm volatile("cp.async.commit_group;" ::: "memory");
-        turn++;
-    }
-
-    __device__ __forceinline__ uint4 take_word(int word) const
-    {
-        return now[word * 4];
-    }
-};
-
-template <hr_type TYPE, typename Input>
-DEVICE void add_tile(const tile<TYPE> &t, pair_factors<TYPE> factors, Input &x, float (&sums)[4])
+template <hr_type TYPE, typename Input, int GROUPS>
+DEVICE void add_tile(const tile<TYPE> &t, pair_factors<TYPE> factors, Input &x, float (&sums)[GROUPS][4])
 {
     UNROLL
     for (int word = 0; word < format_of(TYPE).words; word++) {
-        const uint4 b = x.take_word(word);
-        uint4 a[2];
+        uint4 a[2], b[GROUPS];
+        x.take_word(word, b);
         decode_fast(t, factors, word, a);
-        mma<true>(sums, a[0], b.x, b.y);
-        mma<true>(sums, a[1], b.z, b.w);
+        UNROLL
+        for (int g = 0; g < GROUPS; g++)
+            mma<true>(sums[g], a[0], b[g].x, b[g].y);
+        UNROLL
+        for (int g = 0; g < GROUPS; g++)
+            mma<true>(sums[g], a[1], b[g].z, b[g].w);
     }
 }
 
+/* The segment starts at tile `first` of each row. */
 template <few_kind KIND, hr_type TYPE>
-DEVICE void sum_fast(tile<TYPE> t, const hr_cuda_product &p, const few_layout &layout, const hr_cuda_matrix &weight,
-                     const block_work<KIND> &work)
+DEVICE void sum_stream(tile<TYPE> t, const hr_cuda_product &p, const few_layout &layout, const block_work<KIND> &work,
+                       tile_stream stream, int first)
 {
-    const int first = work.segment * weight.segment, count = min(weight.segment, weight.tiles - first);
-    const uint8_t *next = job_tile<TYPE>(weight, work.job, work.row_tile, first);
-    const int jump = work.row_step * weight.tiles - count + 1;
-    int unloaded = count * work.rounds, left_in_row = count;
-    tile_ring<TYPE> ring(layout.rings, work.segment);
-    const auto load_next = [&](int slot) {
-        if (unloaded-- <= 0)
-            return;
-        ring.fill(slot, next);
-        next += (size_t)(uint32_t)(left_in_row == 1 ? jump : 1) * tile_bytes(TYPE);
-        left_in_row = left_in_row == 1 ? count : left_in_row - 1;
-    };
-    ROLLED
-    for (int slot = 0; slot < ring.slots && unloaded > 0; slot++)
-        load_next(slot);
-    if constexpr (format_of(TYPE).coding == POINTS) {
-        share_codebook<TYPE>(work.segment * 32 + lane_id(), work.segments * 32);
-        barrier_wait(CODEBOOK_SHARED, work.segments);
-    }
+    constexpr int words = format_of(TYPE).words;
+    const int count = stream.next.count;
+    stream.ring.bytes = tile_bytes(TYPE); /* the same, but now a constant */
+    uint4 *shared = (uint4 *)(shared_start() + layout.input_start + work.segment * layout.input_bytes);
     wait_for_earlier_kernels();
-    warp_input<KIND, format_of(TYPE).words> input(p, layout, work, first, count);
-
+    std::conditional_t<KIND == ONE_TOKEN, single_input<words>, grouped_input<groups_of(KIND), words>> input(
+        p, work.job, first, count, shared);
+    stream.fill_rest();
+    input.await();
     ROLLED
     for (int round = 0; round < work.rounds; round++) {
-        float sums[4] = {};
+        float sums[groups_of(KIND)][4] = {};
         ROLLED
         for (int across = 0; across < count; across++) {
             input.open_tile(across, count);
-            const int slot = ring.take(t);
+            const int slot = stream.ring.take(t);
             if constexpr (TYPE != HR_MXFP4)
                 add_tile(t, {}, input, sums);
             else if (has_small_scales(t))
                 add_tile(t, {.is_small = true}, input, sums);
             else
                 add_tile(t, {}, input, sums);
-            load_next(slot);
+            stream.refill(slot);
         }
         work.hand_over(round, sums);
     }
     asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
+template <type_set SET, few_kind KIND>
+DEVICE void sum_fast(const hr_cuda_product &p, const few_layout &layout, const hr_cuda_matrix &weight,
+                     const block_work<KIND> &work, const volatile int &have_ended)
+{
+    const int first = work.segment * weight.segment, count = min(weight.segment, weight.tiles - first);
+    const size_t tile = (size_t)(work.job.expert * weight.expert_tiles + work.row_tile) * weight.tiles + first;
+    tile_stream stream = {
+        tile_ring(layout.rings, work.segment, weight.tile_bytes),
+        {weight.data + tile * weight.tile_bytes, count * work.rounds, count, count,
+         work.row_step * weight.tiles - count + 1},
+    };
+    if constexpr (SET == RARE_TYPES) {
+        with_type<SET>(weight.type, [&]<hr_type TYPE>(::tile<TYPE>) {
+            share_codebook<TYPE>(work.segment * 32 + lane_id(), work.segments * 32);
+        });
+        barrier_wait(CODEBOOK_SHARED, work.segments);
+    }
+    stream.lead(layout.lead, blockIdx.x * work.segments + work.segment, have_ended);
+    with_type<SET>(weight.type, [&](auto t) { sum_stream(t, p, layout, work, stream, first); });
 }
 
 /* Each lane sums its own columns of a tile for two rows, and a quad then adds its lanes. */
@@ -254,7 +195,7 @@ DEVICE void sum_exact(tile<TYPE> t, const hr_cuda_product &p, const hr_cuda_matr
     wait_for_earlier_kernels();
     const int first = work.segment * weight.segment, end = min(first + weight.segment, weight.tiles);
     for (int round = 0; round < work.rounds; round++) {
-        float sums[4] = {};
+        float sums[1][4] = {};
         ROLLED
         for (int token = 0; token < min(work.job.end - work.job.first, 8); token++) {
             const float *x = p.x.values + (size_t)input_row(p, work.job, work.job.first + token) * p.x.width;
@@ -265,36 +206,52 @@ DEVICE void sum_exact(tile<TYPE> t, const hr_cuda_product &p, const hr_cuda_matr
                 UNROLL
                 for (int j = 0; j < 4; j++)
                     if (token == 2 * quad_lane() + j % 2)
-                        sums[j] += j < 2 ? own.x : own.y;
+                        sums[0][j] += j < 2 ? own.x : own.y;
             }
         }
         work.hand_over(round, sums);
     }
 }
 
+/* Round -1 is a rehearsal with no tokens, which brings the code into the processor's cache while there is time. */
 template <few_kind KIND>
-DEVICE void finish_rounds(const hr_cuda_product &p, const hr_cuda_term &term, const block_work<KIND> &work)
+DEVICE void finish_rounds(const hr_cuda_product &p, const few_layout &layout, const hr_cuda_term &term,
+                          const block_work<KIND> &work, volatile int &have_ended)
 {
-    if (term.norm.weight != NULL)
-        prefetch_l2(term.norm.weight + work.row_tile * HR_TILE_ROWS);
-    wait_for_earlier_kernels();
-    const float2 scales = input_scales(p, work.job, work.job.first);
-    for (int round = 0, row_tile = work.row_tile; round < work.rounds; round++, row_tile += work.row_step) {
+    constexpr int GROUPS = groups_of(KIND);
+    float2 scales[GROUPS] = {};
+    ROLLED
+    for (int round = p.best != NULL ? 0 : -1; round < work.rounds; round++) {
+        if (round == 0) {
+            wait_for_earlier_kernels();
+            have_ended = 1;
+            UNROLL
+            for (int g = 0; g < GROUPS; g++)
+                scales[g] = input_scales(p, work.job, work.job.first + 8 * g);
+            ROLLED
+            for (int half = 0; half < 2 && layout.next_share != 0; half++)
+                prefetch_once(p.next + (half * gridDim.x + blockIdx.x) * layout.next_share, layout.next_share);
+        }
+        const int row_tile = work.row_tile + max(round, 0) * work.row_step;
         const row_weights weights = load_row_weights(term, work.job.expert, row_tile);
-        const fragment_place at(work.job, term, row_tile, work.job.first);
-        float operands[1][4] = {}, totals[1][4] = {};
+        const fragment_place at({0, round < 0 ? 0 : work.job.end}, term, row_tile, work.job.first);
+        float operands[GROUPS][4] = {}, totals[GROUPS][4] = {};
         load_operands(term, at, operands);
-        work.take(round, totals[0]);
-        finish_fragments<1>(
-            p, term, row_tile, at, totals, [&](int) { return scales; }, weights, operands);
+        if (round >= 0)
+            work.take(round, totals);
+        finish_fragments<GROUPS>(
+            p, term, row_tile, at, totals, [&](int g) { return scales[g]; }, weights, operands);
     }
 }
 
 /* The grid is [blocks of rows, blocks of tokens]. */
 template <few_kind KIND, type_set SET>
-static __global__ void __launch_bounds__(32 * RESIDENT_WARPS, 1)
+static __global__ void __launch_bounds__(32 * (KIND == ONE_TOKEN ? ONE_TOKEN_WARPS : RESIDENT_WARPS), 1)
     few_kernel(ARGUMENTS hr_cuda_product p, block_counts blocks, ARGUMENTS few_layout layout)
 {
+    __shared__ volatile int have_ended; /* the earlier kernels */
+    have_ended = 0;
+    __syncthreads();
     block_work<KIND> work;
     work.row_tile = blockIdx.x;
     const hr_cuda_term &term = blocks.find(p, &work.row_tile, &work.row_step);
@@ -302,24 +259,15 @@ static __global__ void __launch_bounds__(32 * RESIDENT_WARPS, 1)
         work.row_step == term.weight.row_tiles ? 1 : ceil_div(term.weight.row_tiles - work.row_tile, work.row_step);
     work.segments = term.weight.segments;
     work.segment = uniform(warp_id()) - 1;
-    work.job = begin_product(p, blockIdx.y, 8);
+    work.job = begin_product(p, blockIdx.y, 8 * groups_of(KIND));
     if (work.job.first == work.job.end || work.segment >= work.segments)
         return;
     if (work.segment < 0)
-        return finish_rounds(p, term, work);
-    with_type<SET>(term.weight.type, [&](auto t) {
-        if constexpr (KIND == EXACT)
-            sum_exact(t, p, term.weight, work);
-        else
-            sum_fast(t, p, layout, term.weight, work);
-    });
-}
-
-void hr_cuda_expect_tokens(hr_cuda_queue *queue, int tokens)
-{
-    /* Several tokens pass through the first cache, and attention always does. */
-    const int part = tokens == 0 || tokens > MANY_TOKENS ? 0 : tokens == 1 ? 164 << 10 : 132 << 10;
-    queue->shared_part = queue->chooses_split ? min(part, queue->shared_bytes) : 0;
+        finish_rounds(p, layout, term, work, have_ended);
+    else if constexpr (KIND == EXACT)
+        with_type<SET>(term.weight.type, [&](auto t) { sum_exact(t, p, term.weight, work); });
+    else
+        sum_fast<SET>(p, layout, term.weight, work, have_ended);
 }
 
 /* `room` and `flight` are a block's bytes: of shared memory, and of weights on the way. */
@@ -351,20 +299,53 @@ static block_counts share_rows(const hr_cuda_product &p, int room, int *rounds)
     return p.count == 1 && *rounds > 1 ? block_counts(p, [&](int) { return room; }) : blocks_of(*rounds);
 }
 
+/* How many blocks run at once. More warps are worth having if they leave fewer idle in the last round. */
+static int resident_blocks(const hr_cuda_queue *queue, const hr_cuda_product &p, few_kind kind, int token_blocks)
+{
+    const auto blocks_of = [&](int warps) { return queue->processors * max(warps / (most_segments_of(p) + 1), 1); };
+    const int usual = blocks_of(RESIDENT_WARPS), more = blocks_of(ONE_TOKEN_WARPS);
+    const int rows = block_counts(p, [](int row_tiles) { return row_tiles; }).total() * token_blocks;
+    return kind == ONE_TOKEN && rows > usual && round_up(rows, more) < round_up(rows, usual) ? more : usual;
+}
+
+/* A product whose weights are all in its rings leaves memory idle. If it also fills the card, the next cannot start. */
+static int next_share_of(const hr_cuda_queue *queue, const hr_cuda_product &p, int blocks)
+{
+    const size_t own = hr_cuda_matrix_bytes(&p.terms[0].weight), rings = (size_t)FLIGHT_BYTES * queue->processors;
+    if (!queue->dependent_launch || blocks <= queue->processors || own > 3 * rings / 2)
+        return 0;
+    return (int)(min(p.next_bytes, 8 * rings / 5) / 2 / blocks) & -RING_HEAD;
+}
+
+/* `warps` is the number that sum at once. */
+static lead_in choose_lead(const hr_cuda_queue *queue, const hr_cuda_product &p, int warps)
+{
+    constexpr float EAGERNESS = 1.12F; /* a warp wakes a little late for each turn */
+    if (!queue->dependent_launch || queue->bytes_for_clock == 0 || p.jobs != NULL || p.start == HR_START_LATE)
+        return {MOST_SLOTS};
+    const float pace = (float)warps / (EAGERNESS * queue->bytes_for_clock);
+    if (p.is_unrounded) /* the rounding would hold up the tiles that were left for after the wait */
+        return {MOST_SLOTS, 2, pace};
+    return p.start == HR_START_IN_LULL ? lead_in{0, 3, pace} : lead_in{1, 0, pace};
+}
+
 /* As many blocks as the card holds at once. */
 template <few_kind KIND, type_set SET> static void queue_few(hr_cuda_queue *queue, const hr_cuda_product &p)
 {
-    const int segments = most_segments_of(p), token_blocks = token_blocks_of(p, 8);
+    const int segments = most_segments_of(p), token_blocks = token_blocks_of(p, 8 * groups_of(KIND));
     const int waves = p.jobs != NULL && KIND != ONE_TOKEN ? 4 : 1; /* some jobs are spare, so blocks must be small */
-    const int resident = queue->processors * max(RESIDENT_WARPS / (segments + 1), 1);
+    const int resident = resident_blocks(queue, p, KIND, token_blocks);
     int rounds;
     const block_counts blocks = share_rows(p, max(waves * resident / token_blocks, p.count), &rounds);
     const int together = min(blocks.total() * token_blocks, resident), each = ceil_div(together, queue->processors);
     const int whole = queue->shared_part != 0 ? queue->shared_part : queue->shared_bytes;
     const int room = ((whole - SPARE_BYTES) / each & -BLOCK_OVERHEAD) - BLOCK_OVERHEAD;
-    few_layout layout = lay_out(p, KIND, segments, rounds, room, FLIGHT_BYTES * queue->processors / together);
+    const int flight = rounds == 1 && each > 2 ? UNEVEN_FLIGHT_BYTES : FLIGHT_BYTES;
+    few_layout layout = lay_out(p, KIND, segments, rounds, room, flight * queue->processors / together);
     layout.rings.bulk = queue->dependent_launch;
     layout.rings.once = true;
+    layout.next_share = KIND == ONE_TOKEN ? next_share_of(queue, p, blocks.total()) : 0;
+    layout.lead = choose_lead(queue, p, together * segments);
     const int needed = layout.rings.start + segments * layout.rings.bytes + most_codebook_bytes(p);
     /* A dependent launch fills the processors that are free first, so it must not be able to give one more than `each`.
      */
@@ -373,7 +354,7 @@ template <few_kind KIND, type_set SET> static void queue_few(hr_cuda_queue *queu
            blocks, layout);
 }
 
-template <type_set SET> static void queue_terms(hr_cuda_queue *queue, const hr_cuda_product &p)
+template <type_set SET> static void queue_kind(hr_cuda_queue *queue, const hr_cuda_product &p)
 {
     const int tokens = matrix_tokens_of(p);
     if (p.x.rounded == NULL)
@@ -382,28 +363,11 @@ template <type_set SET> static void queue_terms(hr_cuda_queue *queue, const hr_c
         queue_few<ONE_TOKEN, SET>(queue, p);
     else if (tokens <= 8)
         queue_few<EIGHT_TOKENS, SET>(queue, p);
-    else if (SET == COMMON_TYPES && queue->has_wgmma && tokens > (p.jobs != NULL ? 32 : MANY_TOKENS))
-        hr_cuda_queue_product_hopper(queue, &p);
     else
-        hr_cuda_queue_product_many(queue, &p);
+        queue_few<SIXTEEN_TOKENS, COMMON_TYPES>(queue, p);
 }
 
-void hr_cuda_queue_product(hr_cuda_queue *queue, const hr_cuda_product *product)
+void hr_cuda_queue_product_few(hr_cuda_queue *queue, const hr_cuda_product *product)
 {
-    hr_cuda_product p = *product;
-    /* A warp that keeps its whole segment rounds it too, which saves a kernel. */
-    if (p.is_unrounded && (p.tokens != 1 || p.count != 1 || segment_words_of(p) > HELD_WORDS)) {
-        hr_cuda_queue_round(queue, p.x, p.tokens);
-        p.is_unrounded = false;
-    }
-    hr_cuda_product common = p, rare = p;
-    common.count = rare.count = 0;
-    for (int i = 0; i < p.count; i++) {
-        hr_cuda_product &part = is_rare(p.terms[i].weight.type) ? rare : common;
-        part.terms[part.count++] = p.terms[i];
-    }
-    if (rare.count != 0)
-        queue_terms<RARE_TYPES>(queue, rare);
-    if (common.count != 0)
-        queue_terms<COMMON_TYPES>(queue, common);
+    (is_rare(product->terms[0].weight.type) ? queue_kind<RARE_TYPES> : queue_kind<COMMON_TYPES>)(queue, *product);
 }

@@ -3,6 +3,10 @@
  * A block takes 128 rows by 64 or 128 tokens. Each summing warp owns one row of tiles for the whole of K, and decodes a
  * word while the last one is multiplied. A stage is one step of the tokens, as [group of 8 tokens, word] pieces.
  *
+ * The second cache cannot give each block its own copy of the tokens quickly enough. So a small kernel first lays them
+ * out as stages, and a pair of blocks with neighbouring rows fetches each stage once. Experts' tokens are gathered by a
+ * block's own feeding warps.
+ *
  * Order: that of product_few.cu. */
 #include "backends/cuda/kernels/epilogue.cuh"
 #include "backends/cuda/kernels/tile_ring.cuh"
@@ -12,12 +16,16 @@ constexpr int TILE_RING_BYTES = 12 << 10; /* all that the stages leave */
 
 template <int GROUPS> using token_ring = stage_ring<4 * GROUPS>;
 
+BOTH int steps_of(const hr_cuda_matrix &weight)
+{
+    return weight.tiles * format_of<COMMON_TYPES>(weight.type).words / 4;
+}
+
 template <int GROUPS> DEVICE void feed(const hr_cuda_product &p, const hr_cuda_job &job, int steps)
 {
     constexpr int own = GROUPS / FEEDING_WARPS;
     const int first_group = (warp_id() - SUMMING_WARPS) * own;
     const uint4 *rows[own];
-    wait_for_earlier_kernels();
     UNROLL
     for (int g = 0; g < own; g++)
         rows[g] = rounded_input(p, job, job.first + (first_group + g) * 8 + quad_id()) + quad_lane();
@@ -43,7 +51,7 @@ DEVICE void sum_rows(tile<TYPE> now, const hr_cuda_matrix &weight, const hr_cuda
     using tokens = token_ring<GROUPS>;
     constexpr int words = format_of(TYPE).words;
     const uint8_t *from = job_tile<TYPE>(weight, job, min(row_tile, weight.row_tiles - 1), 0);
-    tile_ring<TYPE> tiles({tokens::BYTES, TILE_RING_BYTES, true}, uniform(warp_id()));
+    tile_ring tiles({tokens::BYTES, TILE_RING_BYTES, true}, uniform(warp_id()), tile_bytes(TYPE));
     ROLLED
     for (int slot = 0; slot < min(tiles.slots, weight.tiles); slot++)
         tiles.fill(slot, from + slot * tile_bytes(TYPE));
@@ -103,22 +111,37 @@ DEVICE void finish_rows(const hr_cuda_product &p, const hr_cuda_term &term, cons
     }
 }
 
+/* What a kernel before the product makes of its input. */
+struct hopper_input {
+    float *scales;   /* each token's, or NULL */
+    uint8_t *stages; /* [block of tokens, step], or NULL */
+    int steps;       /* of those */
+};
+
 template <int GROUPS>
 static __global__ void __launch_bounds__(HOPPER_THREADS, 1)
-    hopper_kernel(ARGUMENTS hr_cuda_product p, block_counts blocks, int token_blocks, const float *scales)
+    hopper_kernel(ARGUMENTS hr_cuda_product p, block_counts blocks, int token_blocks, hopper_input input)
 {
     /* Blocks that start together share weights, or for experts tokens. Spare jobs then come last. */
-    const bool by_job = p.jobs != NULL;
-    const int row_blocks = gridDim.x / token_blocks;
-    const hr_cuda_job job = begin_product(p, by_job ? blockIdx.x / row_blocks : blockIdx.x % token_blocks, GROUPS * 8);
+    const bool by_job = p.jobs != NULL, is_paired = input.stages != NULL;
+    const int row_blocks = gridDim.x / token_blocks, index = is_paired ? blockIdx.x / PAIR : blockIdx.x;
+    const int token_block = by_job ? index / row_blocks : index % token_blocks;
+    const hr_cuda_job job = begin_product(p, token_block, GROUPS * 8);
     if (job.first == job.end)
         return;
-    int block = by_job ? blockIdx.x % row_blocks : blockIdx.x / token_blocks, count;
+    int block = by_job ? index % row_blocks : index / token_blocks, count;
+    block = is_paired ? block * PAIR + blockIdx.x % PAIR : block;
     const hr_cuda_term &term = blocks.find(p, &block, &count);
-    token_ring<GROUPS>::make();
+    is_paired ? token_ring<GROUPS>::make_paired() : token_ring<GROUPS>::make();
     if (uniform(warp_id()) >= SUMMING_WARPS) {
         become_feeder();
-        return feed<GROUPS>(p, job, term.weight.tiles * format_of<COMMON_TYPES>(term.weight.type).words / 4);
+        wait_for_earlier_kernels();
+        if (!is_paired)
+            feed<GROUPS>(p, job, steps_of(term.weight));
+        else if (threadIdx.x == 32 * SUMMING_WARPS)
+            token_ring<GROUPS>::fill_paired(
+                input.stages + (size_t)token_block * input.steps * token_ring<GROUPS>::STAGE_BYTES, input.steps);
+        return;
     }
     become_summer();
     const int row_tile = block * SUMMING_WARPS + uniform(warp_id());
@@ -126,24 +149,64 @@ static __global__ void __launch_bounds__(HOPPER_THREADS, 1)
     with_type<COMMON_TYPES>(term.weight.type, [&](auto t) { sum_rows(t, term.weight, job, row_tile, totals); });
     wait_for_earlier_kernels();
     if (row_tile < term.weight.row_tiles)
-        finish_rows(p, term, job, row_tile, scales, totals);
+        finish_rows(p, term, job, row_tile, input.scales, totals);
 }
 
-/* Each block of a product would otherwise find its tokens' scales again. A warp takes 8. */
-static __global__ void scales_kernel(ARGUMENTS hr_cuda_product p, float *scales)
+enum { INPUT_WARPS = 8 };
+
+/* A warp takes a group of 8 tokens: one step of them, or past the last step their scales, which each block of the
+ * product would otherwise find again. The grid is [groups, blocks of steps]. `groups` is a stage's. */
+static __global__ void input_kernel(ARGUMENTS hr_cuda_product p, hopper_input input, int groups)
 {
     begin_kernel();
-    ((float2 *)scales)[blockIdx.x * 4 + quad_lane()] = input_scales(p, {0, p.tokens}, blockIdx.x * 8);
+    const int step = blockIdx.y * (blockDim.x / 32) + warp_id();
+    const hr_cuda_job all = {0, p.tokens};
+    if (step == input.steps && input.scales != NULL)
+        ((float2 *)input.scales)[blockIdx.x * 4 + quad_lane()] = input_scales(p, all, blockIdx.x * 8);
+    if (step >= input.steps)
+        return;
+    const int token = min(blockIdx.x * 8 + quad_id(), p.tokens - 1);
+    uint4 words[4];
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        words[i] = p.is_unrounded
+                       ? round_eight(p.x.values + (size_t)token * p.x.width, word_column(step * 4 + i), p.x.width)
+                       : rounded_input(p, all, token)[step * 16 + i * 4 + quad_lane()];
+    const size_t stage = (size_t)(blockIdx.x / groups) * input.steps + step;
+    uint32_t *to = (uint32_t *)(input.stages + (stage * groups + blockIdx.x % groups) * 4 * PIECE_BYTES) + lane_id();
+    UNROLL
+    for (int i = 0; i < 4; i++, to += 4 * 32)
+        to[0] = words[i].x, to[32] = words[i].y, to[64] = words[i].z, to[96] = words[i].w;
+}
+
+/* Pairs need the same steps, and room for the stages. */
+template <int GROUPS> static bool can_pair(const hr_cuda_queue *queue, const hr_cuda_product &p)
+{
+    const int steps = steps_of(p.terms[0].weight);
+    const size_t bytes = (size_t)token_blocks_of(p, GROUPS * 8) * steps * token_ring<GROUPS>::STAGE_BYTES;
+    bool can = p.jobs == NULL && bytes <= queue->scratch.stage_bytes;
+    for (int i = 1; i < p.count; i++)
+        can = can && steps_of(p.terms[i].weight) == steps;
+    return can;
 }
 
 template <int GROUPS> static void queue_hopper(hr_cuda_queue *queue, const hr_cuda_product &p, block_counts blocks)
 {
-    float *scales = p.squares != NULL ? (float *)(queue->scratch.data + HR_SCRATCH_COUNTER_BYTES) : NULL;
-    if (scales != NULL)
-        launch(queue, scales_kernel, ceil_div(p.tokens, 8), 32, 0, p, scales);
     const int token_blocks = token_blocks_of(p, GROUPS * 8);
-    launch(queue, hopper_kernel<GROUPS>, blocks.total() * token_blocks, HOPPER_THREADS,
-           token_ring<GROUPS>::BYTES + SUMMING_WARPS * TILE_RING_BYTES, p, blocks, token_blocks, scales);
+    hopper_input input = {p.squares != NULL ? (float *)(queue->scratch.data + HR_SCRATCH_COUNTER_BYTES) : NULL};
+    if (can_pair<GROUPS>(queue, p)) {
+        input.stages = queue->scratch.stages, input.steps = steps_of(p.terms[0].weight);
+        for (int i = p.count - 1, end = round_up(blocks.total(), PAIR); i < HR_MAX_TERMS; i++)
+            blocks.ends[i] = end;
+        launch(queue, input_kernel, dim3(token_blocks * GROUPS, ceil_div(input.steps + 1, INPUT_WARPS)),
+               32 * INPUT_WARPS, 0, p, input, GROUPS);
+    } else if (p.is_unrounded) {
+        hr_cuda_queue_round(queue, p.x, p.tokens);
+    } else if (input.scales != NULL) {
+        launch(queue, input_kernel, ceil_div(p.tokens, 8), 32, 0, p, input, GROUPS);
+    }
+    launch(queue, hopper_kernel<GROUPS>, {dim3(blocks.total() * token_blocks), input.stages != NULL ? PAIR : 1},
+           HOPPER_THREADS, token_ring<GROUPS>::BYTES + SUMMING_WARPS * TILE_RING_BYTES, p, blocks, token_blocks, input);
 }
 
 void hr_cuda_queue_product_hopper(hr_cuda_queue *queue, const hr_cuda_product *product)

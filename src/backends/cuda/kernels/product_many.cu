@@ -1,4 +1,5 @@
-/* Products for more than 8 tokens, where the activations must be shared or they would cost more than the weights.
+/* Products for more tokens than product_few.cu takes, where the activations must be shared or they would cost more than
+ * the weights.
  *
  * A warp owns one or two rows of tiles and 16, 32 or 64 tokens, and has a ring of weights. The warps of a block share
  * the tokens, which pass through shared memory a step at a time, in the order of the fragments. A block takes the whole
@@ -72,7 +73,7 @@ DEVICE void sum_many(tile<TYPE>, const hr_cuda_product &p, const ring_layout &ri
 {
     constexpr int words = format_of(TYPE).words, TILES = Form::TILES;
     const int first_step = range.first * words / 4, end_step = range.end * words / 4;
-    tile_ring<TYPE> ring(rings, uniform(warp_id()));
+    tile_ring ring(rings, uniform(warp_id()), tile_bytes(TYPE));
     int loaded = range.first * TILES; /* the warp's rows take turns */
     const auto load_next = [&](int slot) {
         if (loaded < range.end * TILES)
@@ -275,8 +276,6 @@ void hr_cuda_queue_product_many(hr_cuda_queue *queue, const hr_cuda_product *pro
         queue_many<many_form<2, 1>, RARE_TYPES>(queue, p);
     else if (rare)
         queue_many<many_form<8, 1>, RARE_TYPES>(queue, p);
-    else if (tokens <= 16)
-        queue_many<many_form<2, 1>>(queue, p);
     else if (tokens <= 32)
         queue_many<many_form<4, 1>>(queue, p);
     else

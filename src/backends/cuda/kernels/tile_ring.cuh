@@ -31,16 +31,29 @@ static inline int ring_bytes(hr_type type, int slots)
     return round_up(RING_HEAD + min(slots, (int)MOST_SLOTS) * tile_bytes(type), RING_HEAD);
 }
 
-template <hr_type TYPE> struct tile_ring {
-    static constexpr int BYTES = tile_bytes(TYPE);
+/* Has the second cache fetch a run of memory, where there are bulk copies. A whole warp calls it. */
+DEVICE void prefetch_once(const uint8_t *from, int bytes)
+{
+#ifdef BULK_COPY
+    asm volatile(
+        "{ .reg .pred one; .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
+        "elect.sync _|one, 0xffffffff; @one cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, policy; }"
+        :
+        : "l"(from), "r"(bytes)
+        : "memory");
+#endif
+}
+
+struct tile_ring {
     uint32_t start;
+    int bytes; /* of a tile */
     int slots, slot = 0, turn = 0;
     bool bulk = false;
     uint64_t policy;
 
-    __device__ __forceinline__ tile_ring(const ring_layout &layout, int index)
-        : start((uint32_t)__cvta_generic_to_shared(shared_start()) + layout.start + index * layout.bytes),
-          slots(min((layout.bytes - RING_HEAD) / BYTES, (int)MOST_SLOTS))
+    __device__ __forceinline__ tile_ring(const ring_layout &layout, int index, int bytes)
+        : start((uint32_t)__cvta_generic_to_shared(shared_start()) + layout.start + index * layout.bytes), bytes(bytes),
+          slots(min((layout.bytes - RING_HEAD) / bytes, (int)MOST_SLOTS))
     {
 #ifdef BULK_COPY
         bulk = layout.bulk;
@@ -59,7 +72,7 @@ template <hr_type TYPE> struct tile_ring {
     /* Starts a tile on its way to a slot that is new, or that was read. */
     __device__ __forceinline__ void fill(int which, const uint8_t *from) const
     {
-        const uint32_t barrier = start + which * BARRIER_BYTES, to = start + RING_HEAD + which * BYTES;
+        const uint32_t barrier = start + which * BARRIER_BYTES, to = start + RING_HEAD + which * bytes;
         __syncwarp();
 #ifdef BULK_COPY
         if (bulk) {
@@ -68,25 +81,25 @@ template <hr_type TYPE> struct tile_ring {
                          "@one " BULK_COPY ".global.mbarrier::complete_tx::bytes.L2::cache_hint "
                          "[%1], [%2], %3, [%0], %4; }"
                          :
-                         : "r"(barrier), "r"(to), "l"(from), "n"(BYTES), "l"(policy)
+                         : "r"(barrier), "r"(to), "l"(from), "r"(bytes), "l"(policy)
                          : "memory");
             return;
         }
 #endif
         UNROLL
-        for (int at = 0; at < BYTES; at += 512)
-            if (at + 512 <= BYTES || at + lane_id() * 16 < BYTES)
+        for (int at = 0; at < bytes; at += 512)
+            if (at + 512 <= bytes || at + lane_id() * 16 < bytes)
                 copy_async((const uint4 *)__cvta_shared_to_generic(to + at) + lane_id(),
                            (const uint4 *)(from + at) + lane_id());
         asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
     }
 
     /* Waits for the oldest tile and reads it. Gives the slot that it leaves. */
-    __device__ __forceinline__ int take(tile<TYPE> &t)
+    template <hr_type TYPE> __device__ __forceinline__ int take(tile<TYPE> &t)
     {
         const int taken = slot;
         await_barrier(start + slot * BARRIER_BYTES, turn);
-        load_tile<true>(t, (const uint8_t *)__cvta_shared_to_generic(start + RING_HEAD + slot * BYTES));
+        load_tile<true>(t, (const uint8_t *)__cvta_shared_to_generic(start + RING_HEAD + slot * bytes));
         if (++slot == slots)
             slot = 0, turn++;
         return taken;

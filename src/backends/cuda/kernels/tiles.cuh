@@ -28,7 +28,7 @@ struct tile_format {
     int bits;      /* in a code */
     int offset;    /* a weight is scale * (code - offset), plus a base if the offset is 0 */
     int span;      /* words with one scale and base */
-    int registers; /* for each lane: the low 2, 4 or 8 bits of the codes, their high bits, the scales */
+    int registers; /* for each lane: the codes, and then the scales */
     int tail;
     int block_bytes; /* as stored */
 };
@@ -178,28 +178,29 @@ DEVICE int word_column(int word)
 /* Below, `side` is 0 for row g and 1 for row g + 8, and a lane's blocks are numbered 2 * step + side. The codes of
  * pairs p and p + 2 of a word share a quartet: four bytes, with pair p in bytes 0 and 2. */
 
-struct bit_place {
+/* Neighbouring bits of a quartet's codes. */
+struct bit_run {
     int index, bit; /* a register, and the lowest bit in each of its bytes */
+    int count;
 };
 
-BOTH constexpr int low_bits(tile_format f)
-{
-    return f.bits == 8 ? 8 : f.bits >= 4 ? 4 : 2;
-}
+enum { MOST_RUNS = 3 }; /* in a code */
 
-BOTH constexpr bit_place low_place(tile_format f, int word, int side, int quartet)
+/* The run that starts at bit `first` of the codes. Those of 5 or 6 bits lie whole in a byte as far as the block has
+ * bytes, which saves shifts, and the rest lie in the bits above them. */
+BOTH constexpr bit_run code_run(tile_format f, int word, int side, int quartet, int first = 0)
 {
-    if (low_bits(f) == 8)
-        return {side * 8 + word * 2 + quartet, 0};
-    if (low_bits(f) == 2)
-        return {word, side * 4 + quartet * 2};
-    return {(word / 4 * 2 + side) * 4 + word % 4, quartet * 4};
-}
-
-BOTH constexpr bit_place high_place(tile_format f, int word, int side, int quartet)
-{
-    const int bit = ((word / 4 * 2 + side) * 8 + word % 4 * 2 + quartet) * (f.bits - low_bits(f));
-    return {f.words * low_bits(f) / 2 + bit / 8, bit % 8};
+    const int block = word / 4 * 2 + side, number = word % 4 * 2 + quartet;
+    if (f.bits == 8)
+        return {block * 8 + number, 0, 8};
+    if (f.bits == 4)
+        return {block * 4 + word % 4, quartet * 4, 4};
+    if (f.bits < 4)
+        return first == 0 ? bit_run{word, side * 4 + quartet * 2, 2} : bit_run{f.words + block, number, 1};
+    if (number < f.bits)
+        return {block * f.bits + number, 0, f.bits};
+    const int spare = 8 - f.bits, at = (number - f.bits) * f.bits + first, left = spare - at % spare;
+    return {block * f.bits + at / spare, 8 - left, left < f.bits - first ? left : f.bits - first};
 }
 
 BOTH constexpr int scale_register(tile_format f)

@@ -6,13 +6,14 @@
 #ifndef HR_BACKENDS_CUDA_KERNELS_WGMMA_CUH
 #define HR_BACKENDS_CUDA_KERNELS_WGMMA_CUH
 
-#include "backends/cuda/kernels/barriers.cuh"
+#include "backends/cuda/kernels/cluster.cuh"
 
 enum {
     SUMMING_WARPS = 8,
     FEEDING_WARPS = 4,
     HOPPER_THREADS = 32 * (SUMMING_WARPS + FEEDING_WARPS),
     STAGES = 4,
+    PAIR = 2,
     PIECE_BYTES = 32 * sizeof(uint4),
 };
 
@@ -45,6 +46,36 @@ template <int PIECES> struct stage_ring {
         __syncthreads();
     }
 
+    /* For a pair of blocks with the same stages, which lie ready in memory. The whole pair calls it. */
+    DEVICE void make_paired()
+    {
+        if (threadIdx.x < STAGES) {
+            make_barrier(filled(threadIdx.x), 1);
+            make_barrier(emptied(threadIdx.x), PAIR * SUMMING_WARPS);
+        }
+        share_barriers();
+    }
+
+    /* One thread of each block fetches half of every stage for both. It returns when the other is done with this block.
+     */
+    DEVICE void fill_paired(const uint8_t *stages, int steps)
+    {
+        const int own = blockIdx.x % PAIR * (STAGE_BYTES / PAIR);
+        ROLLED
+        for (int step = 0; step < steps + STAGES; step++, stages += STAGE_BYTES) {
+            await_barrier(emptied(step), step / STAGES + 1);
+            if (step >= steps)
+                continue;
+            announce_bytes(filled(step), STAGE_BYTES);
+            asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+                         "[%0], [%1], %2, [%3], %4;"
+                         :
+                         : "r"(stage(step) + own), "l"(stages + own), "n"(STAGE_BYTES / PAIR), "r"(filled(step)),
+                           "h"((uint16_t)((1 << PAIR) - 1))
+                         : "memory");
+        }
+    }
+
     /* Each feeding warp gives a quarter of the pieces. */
     DEVICE void fill(uint32_t step, const uint4 (&pieces)[PIECES / FEEDING_WARPS])
     {
@@ -67,7 +98,7 @@ template <int PIECES> struct stage_ring {
     /* A summing warp calls it once its wgmma on the stage have ended. */
     DEVICE void release(uint32_t step)
     {
-        arrive(emptied(step));
+        arrive_in_cluster(emptied(step));
     }
 
     DEVICE void arrive(uint32_t barrier)
