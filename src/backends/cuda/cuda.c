@@ -72,6 +72,7 @@ static void find_abilities(hr_cuda_queue *queue, const struct cudaDeviceProp *ca
     queue->shared_bytes = is_capped ? LEAST_SHARED_BYTES : (int)card->sharedMemPerMultiprocessor;
     queue->dependent_launch = hr_cuda_can_launch_early(queue) && !is_capped;
     queue->has_wgmma = card->major == 9 && queue->dependent_launch;
+    queue->most_cluster = queue->has_wgmma ? hr_cuda_find_most_cluster() : 0;
     queue->chooses_split = queue->dependent_launch && driver >= SPLIT_VERSION && CUDART_VERSION >= SPLIT_VERSION;
 }
 

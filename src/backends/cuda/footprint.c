@@ -66,14 +66,10 @@ static uint64_t working_bytes(const hr_plan *plan, const hr_program_options *opt
 
 static uint64_t small_weight_bytes(const hr_plan *plan, const hr_program_options *options)
 {
-    uint64_t floats = 0, turns = 0;
-    for (size_t i = 0; i < plan->vector_count; i++)
-        floats += plan->vectors[i].count;
-    for (size_t i = 0; i < plan->rotation_count; i++) {
-        floats += plan->rotations[i].pairs;
-        turns += rows_bytes(options, 2 * plan->rotations[i].pairs * sizeof(float));
-    }
-    return hr_cuda_granted(floats * sizeof(float)) + turns;
+    uint64_t bytes = hr_cuda_granted(hr_cuda_vector_bytes(plan));
+    for (size_t i = 0; i < plan->rotation_count; i++)
+        bytes += rows_bytes(options, 2 * plan->rotations[i].pairs * sizeof(float));
+    return bytes;
 }
 
 size_t hr_cuda_scratch_bytes(const hr_plan *plan)
@@ -86,7 +82,7 @@ size_t hr_cuda_stage_bytes(const hr_plan *plan, const hr_program_options *option
     size_t widest = 0;
     for (size_t i = 0; i < plan->matrix_count; i++)
         widest = hr_max(widest, plan->matrices[i].columns);
-    const bool stages = options->precision == HR_FAST && options->batch >= HR_STAGE_TOKENS;
+    const bool stages = options->precision == HR_FAST && options->batch > HR_STAGE_TOKENS / 2;
     return stages ? hr_size_mul(hr_round_up(options->batch, HR_STAGE_TOKENS), hr_cuda_rounded_bytes(widest)) : 0;
 }
 

@@ -31,6 +31,7 @@ typedef struct hr_cuda_queue {
     bool dependent_launch, has_wgmma; /* the first comes with bulk copies */
     bool chooses_split;               /* a launch can say how much shared memory its processors have */
     int processors;
+    int most_cluster;        /* blocks, for attention. Part of a card may allow fewer than the whole */
     float bytes_for_clock;   /* what memory gives while a processor's clock ticks once */
     int shared_bytes;        /* of a processor */
     int shared_part;         /* of those, what the kernels ask for now, or 0 */
@@ -45,6 +46,8 @@ void hr_cuda_expect_tokens(hr_cuda_queue *queue, int tokens);
 
 /* Whether the code that the current card runs has the wait that dependent launch needs. */
 bool hr_cuda_can_launch_early(hr_cuda_queue *queue);
+/* For a card with wgmma. */
+int hr_cuda_find_most_cluster(void);
 
 /* Weights. kernels/tiles.cuh has their layout. */
 
@@ -155,12 +158,13 @@ typedef struct hr_cuda_product {
     float epsilon;
     unsigned long long *best; /* [tokens, HR_BEST_SLOTS], or NULL */
     int32_t skip;
+    bool has_fixed_weights; /* no kernel writes the biases */
     hr_cuda_start start;
     const uint8_t *next; /* the next product's weights, or NULL */
     size_t next_bytes;
 } hr_cuda_product;
 void hr_cuda_queue_product(hr_cuda_queue *queue, const hr_cuda_product *product);
-/* Parts of that. The terms have only common types, or but for the last only rare ones: see kernels/tiles.cuh. */
+/* Parts of that. The terms' types are all common or all rare (see kernels/tiles.cuh), and for Hopper all common. */
 void hr_cuda_queue_product_few(hr_cuda_queue *queue, const hr_cuda_product *product);
 void hr_cuda_queue_product_many(hr_cuda_queue *queue, const hr_cuda_product *product);
 void hr_cuda_queue_product_hopper(hr_cuda_queue *queue, const hr_cuda_product *product);

@@ -13,7 +13,8 @@ static hr_cuda_product *add_product(hr_lowering *l, hr_command_kind kind, hr_slo
 {
     const hr_lowered_slot *slot = &l->slots[in];
     hr_cuda_product *product = &hr_cuda_add(l, kind)->product;
-    *product = (hr_cuda_product){.x = hr_cuda_slot_rows(l, in, HR_AS_INPUT), .skip = HR_NO_INDEX};
+    *product =
+        (hr_cuda_product){.x = hr_cuda_slot_rows(l, in, HR_AS_INPUT), .skip = HR_NO_INDEX, .has_fixed_weights = true};
     product->squares = slot->is_half_normed ? slot->squares : NULL;
     product->epsilon = slot->epsilon;
     return product;
@@ -126,7 +127,7 @@ static void lower_experts(hr_lowering *l, const hr_op *op, const hr_op_weights *
     add_gated(l, op, product, &gated, both, inner, apart ? l->factors : NULL);
 
     product = &hr_cuda_add(l, HR_COMMAND_EXPERTS)->product;
-    *product = (hr_cuda_product){.x = inner};
+    *product = (hr_cuda_product){.x = inner, .has_fixed_weights = true};
     add_term(l, product, first_expert(l, weights->of[2], count, e->down), (hr_projection){e->down.first, e->down.bias},
              (hr_cuda_rows){l->results});
 

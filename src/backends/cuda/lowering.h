@@ -84,6 +84,8 @@ void hr_cuda_lower_norm(hr_lowering *l, const hr_op *op);
 
 /* Whether the operation's product is one more term of the launch before it. */
 bool hr_cuda_shares_launch(const hr_plan *plan, const hr_op *op);
+/* Of all the small weights together. */
+size_t hr_cuda_vector_bytes(const hr_plan *plan);
 hr_status hr_cuda_send_weights(hr_lowering *l);
 
 /* The working space that lets an attention give each span a block. */

@@ -1,6 +1,8 @@
 /* Which matrices are packed together or launched together, and sending all weights to the device. */
 #include "backends/cuda/lowering.h"
 
+enum { VECTOR_UNIT = 4 }; /* floats, which a kernel may load at once */
+
 /* A layer's experts of one kind go up as one tall matrix, in which each starts a tile. */
 typedef struct stack {
     hr_matrix tall;
@@ -143,14 +145,25 @@ static void want_matrices(hr_lowering *l, const hr_op *op)
     }
 }
 
+size_t hr_cuda_vector_bytes(const hr_plan *plan)
+{
+    size_t floats = 0;
+    for (size_t i = 0; i < plan->vector_count; i++)
+        floats += hr_round_up(plan->vectors[i].count, VECTOR_UNIT);
+    for (size_t i = 0; i < plan->rotation_count; i++)
+        floats += hr_round_up(plan->rotations[i].pairs, VECTOR_UNIT);
+    return floats * sizeof(float);
+}
+
 /* Copies small weights to the device, each after the last. */
 static const float *send_floats(hr_lowering *l, const float *values, size_t count, float **next)
 {
     hr_cuda *cuda = l->program->device->state;
     hr_cuda_note(cuda,
                  cudaMemcpyAsync(*next, values, count * sizeof(float), cudaMemcpyHostToDevice, cuda->queue.stream));
-    *next += count;
-    return *next - count;
+    const float *sent = *next;
+    *next += hr_round_up(count, VECTOR_UNIT);
+    return sent;
 }
 
 hr_status hr_cuda_send_weights(hr_lowering *l)
@@ -166,13 +179,8 @@ hr_status hr_cuda_send_weights(hr_lowering *l)
     HR_TRY(hr_cuda_program_adopt(program, weights, status == HR_OK ? l->error : NULL));
     HR_TRY(status);
 
-    size_t floats = 0;
-    for (size_t i = 0; i < plan->vector_count; i++)
-        floats += plan->vectors[i].count;
-    for (size_t i = 0; i < plan->rotation_count; i++)
-        floats += plan->rotations[i].pairs;
     float *next = NULL;
-    HR_TRY(hr_cuda_program_alloc(program, &next, floats * sizeof(float), "weights", l->error));
+    HR_TRY(hr_cuda_program_alloc(program, &next, hr_cuda_vector_bytes(plan), "weights", l->error));
     for (size_t i = 0; i < plan->vector_count; i++)
         l->vectors[i] = send_floats(l, plan->vectors[i].values, plan->vectors[i].count, &next);
     for (size_t i = 0; i < plan->rotation_count; i++) {

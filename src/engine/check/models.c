@@ -10,7 +10,9 @@ static void check_model(hr_check *c, size_t width, bool pairs)
     hr_slot x = hr_check_add_norm(c, residual, !pairs, !pairs);
     enum { BRANCHES = 6 };
     for (size_t i = 0; i < BRANCHES; i++) {
-        const hr_check_heads a = {4, i == 0 ? 1 : 2, 8, i == 2 ? 0 : 20, 4, .head_norms = pairs, .mixed_types = true};
+        /* Head norms of an odd size may leave the later weights out of line. */
+        const hr_check_heads a = {4, i == 0 ? 1 : 2,      pairs && i == 0 ? 9 : 8, i == 2 ? 0 : 20,
+                                  4, .head_norms = pairs, .mixed_types = true};
         const hr_type_info *type = hr_check_any_type(c);
         if (i == BRANCHES - 1)
             hr_plan_select(&c->plan);

@@ -24,6 +24,8 @@ static struct {
     bool captures;
 } card = {.last_end = (uintptr_t)1 << 62}; /* where the host has no memory, so that touching a block is a crash */
 
+enum { MOST_CLUSTER = 8 }; /* as on a part of a card */
+
 static void require(bool condition, const char *rule)
 {
     if (condition)
@@ -166,8 +168,8 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *ke
     require(config->blockDim.x >= 1 && config->blockDim.x <= 1024, "a block out of range");
     for (const struct cudaLaunchAttribute_st *a = config->attrs; a < config->attrs + config->numAttrs; a++)
         require(a->id != cudaLaunchAttributeClusterDimension ||
-                    (a->val.clusterDim.x <= 16 && grid.x % a->val.clusterDim.x == 0),
-                "a grid that is not of whole clusters");
+                    (a->val.clusterDim.x <= MOST_CLUSTER && grid.x % a->val.clusterDim.x == 0),
+                "a cluster that is too large, or not whole");
     card.launches++;
     return cudaSuccess;
 }
@@ -199,6 +201,7 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int ordin
 /* clang-format off */
 cudaError_t cudaGetDeviceCount(int *count) { *count = 1; return cudaSuccess; }
 cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr a, int ordinal) { *value = 2000000; return cudaSuccess; }
+cudaError_t cudaOccupancyMaxPotentialClusterSize(int *size, const void *k, const cudaLaunchConfig_t *c) { *size = MOST_CLUSTER; return cudaSuccess; }
 cudaError_t cudaDriverGetVersion(int *version) { *version = CUDART_VERSION; return cudaSuccess; }
 cudaError_t cudaSetDevice(int ordinal) { return cudaSuccess; }
 cudaError_t cudaGetLastError(void) { return cudaSuccess; }

@@ -8,6 +8,8 @@
 #include "backends/cuda/kernels/attention_alone.cuh"
 #include "backends/cuda/kernels/cluster.cuh"
 
+#if CUDART_VERSION >= 12010 /* for st.async */
+
 enum { WARPS = KEY_TILES, MOST_SPANS = 16, PREPARED = 1, SCORED = 2 };
 static_assert((int)ALONE_ROWS == WARPS, "a warp prepares one query");
 
@@ -178,8 +180,33 @@ template <int SIZE> static void queue_short(hr_cuda_queue *queue, const hr_cuda_
 bool hr_cuda_queue_attention_short(hr_cuda_queue *queue, const hr_cuda_attention &a)
 {
     const int blocks = a.most_spans * alone_head_blocks(a) * a.alone_count;
-    if (a.q8 || a.head_size > 256 || a.most_spans > MOST_SPANS || blocks > 2 * queue->processors)
+    if (a.q8 || a.head_size > 256 || max(a.most_spans, 4) > queue->most_cluster || blocks > 2 * queue->processors)
         return false;
     (a.head_size <= 64 ? queue_short<64> : a.head_size <= 128 ? queue_short<128> : queue_short<256>)(queue, a);
     return true;
 }
+
+int hr_cuda_find_most_cluster(void)
+{
+    const auto largest = short_kernel<256>;
+    const cudaLaunchConfig_t config = {dim3(MOST_SPANS), dim3(32 * (WARPS + 1))};
+    int most = 0;
+    if (cudaFuncSetAttribute(largest, cudaFuncAttributeNonPortableClusterSizeAllowed, 1) != cudaSuccess ||
+        cudaOccupancyMaxPotentialClusterSize(&most, largest, &config) != cudaSuccess)
+        cudaGetLastError();
+    return min(most, (int)MOST_SPANS);
+}
+
+#else
+
+bool hr_cuda_queue_attention_short(hr_cuda_queue *, const hr_cuda_attention &)
+{
+    return false;
+}
+
+int hr_cuda_find_most_cluster(void)
+{
+    return 0;
+}
+
+#endif

@@ -221,7 +221,7 @@ DEVICE void finish_rounds(const hr_cuda_product &p, const few_layout &layout, co
     constexpr int GROUPS = groups_of(KIND);
     float2 scales[GROUPS] = {};
     ROLLED
-    for (int round = p.best != NULL ? 0 : -1; round < work.rounds; round++) {
+    for (int round = p.has_fixed_weights && p.best == NULL ? -1 : 0; round < work.rounds; round++) {
         if (round == 0) {
             wait_for_earlier_kernels();
             have_ended = 1;
@@ -305,7 +305,8 @@ static int resident_blocks(const hr_cuda_queue *queue, const hr_cuda_product &p,
     const auto blocks_of = [&](int warps) { return queue->processors * max(warps / (most_segments_of(p) + 1), 1); };
     const int usual = blocks_of(RESIDENT_WARPS), more = blocks_of(ONE_TOKEN_WARPS);
     const int rows = block_counts(p, [](int row_tiles) { return row_tiles; }).total() * token_blocks;
-    return kind == ONE_TOKEN && rows > usual && round_up(rows, more) < round_up(rows, usual) ? more : usual;
+    const bool fits = kind == ONE_TOKEN && queue->has_wgmma; /* other cards may lack the shared memory */
+    return fits && rows > usual && round_up(rows, more) < round_up(rows, usual) ? more : usual;
 }
 
 /* A product whose weights are all in its rings leaves memory idle. If it also fills the card, the next cannot start. */
