@@ -11,6 +11,27 @@ DEVICE void make_barrier(uint32_t barrier, int count)
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(count) : "memory");
 }
 
+DEVICE uint32_t shared_address(const void *at)
+{
+    return (uint32_t)__cvta_generic_to_shared(at);
+}
+
+DEVICE void arrive_at(uint32_t barrier)
+{
+    asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(barrier) : "memory");
+}
+
+/* For a barrier that opens once. It does not wait. */
+DEVICE bool has_opened(uint32_t barrier)
+{
+    uint32_t open;
+    asm volatile("{ .reg .pred open; mbarrier.test_wait.parity.shared.b64 open, [%1], 0; selp.u32 %0, 1, 0, open; }"
+                 : "=r"(open)
+                 : "r"(barrier)
+                 : "memory");
+    return open != 0;
+}
+
 /* `turn` counts the barrier's earlier openings. Only its lowest bit matters. */
 DEVICE void await_barrier(uint32_t barrier, int turn)
 {

@@ -4,11 +4,6 @@
 
 #include "backends/cuda/kernels/barriers.cuh"
 
-DEVICE uint32_t shared_address(const void *at)
-{
-    return (uint32_t)__cvta_generic_to_shared(at);
-}
-
 /* Waits until every block has made its barriers. The whole cluster calls it. */
 DEVICE void share_barriers()
 {

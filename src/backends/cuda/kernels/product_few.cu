@@ -149,7 +149,7 @@ DEVICE void sum_stream(tile<TYPE> t, const hr_cuda_product &p, const few_layout 
 
 template <type_set SET, few_kind KIND>
 DEVICE void sum_fast(const hr_cuda_product &p, const few_layout &layout, const hr_cuda_matrix &weight,
-                     const block_work<KIND> &work, const volatile int &have_ended)
+                     const block_work<KIND> &work, uint32_t ended)
 {
     const int first = work.segment * weight.segment, count = min(weight.segment, weight.tiles - first);
     const size_t tile = (size_t)(work.job.expert * weight.expert_tiles + work.row_tile) * weight.tiles + first;
@@ -164,7 +164,7 @@ DEVICE void sum_fast(const hr_cuda_product &p, const few_layout &layout, const h
         });
         barrier_wait(CODEBOOK_SHARED, work.segments);
     }
-    stream.lead(layout.lead, blockIdx.x * work.segments + work.segment, have_ended);
+    stream.lead(layout.lead, blockIdx.x * work.segments + work.segment, ended);
     with_type<SET>(weight.type, [&](auto t) { sum_stream(t, p, layout, work, stream, first); });
 }
 
@@ -216,7 +216,7 @@ DEVICE void sum_exact(tile<TYPE> t, const hr_cuda_product &p, const hr_cuda_matr
 /* Round -1 is a rehearsal with no tokens, which brings the code into the processor's cache while there is time. */
 template <few_kind KIND>
 DEVICE void finish_rounds(const hr_cuda_product &p, const few_layout &layout, const hr_cuda_term &term,
-                          const block_work<KIND> &work, volatile int &have_ended)
+                          const block_work<KIND> &work, uint32_t ended)
 {
     constexpr int GROUPS = groups_of(KIND);
     float2 scales[GROUPS] = {};
@@ -224,7 +224,7 @@ DEVICE void finish_rounds(const hr_cuda_product &p, const few_layout &layout, co
     for (int round = p.has_fixed_weights && p.best == NULL ? -1 : 0; round < work.rounds; round++) {
         if (round == 0) {
             wait_for_earlier_kernels();
-            have_ended = 1;
+            arrive_at(ended);
             UNROLL
             for (int g = 0; g < GROUPS; g++)
                 scales[g] = input_scales(p, work.job, work.job.first + 8 * g);
@@ -249,8 +249,10 @@ template <few_kind KIND, type_set SET>
 static __global__ void __launch_bounds__(32 * (KIND == ONE_TOKEN ? ONE_TOKEN_WARPS : RESIDENT_WARPS), 1)
     few_kernel(ARGUMENTS hr_cuda_product p, block_counts blocks, ARGUMENTS few_layout layout)
 {
-    __shared__ volatile int have_ended; /* the earlier kernels */
-    have_ended = 0;
+    __shared__ uint64_t barrier; /* which the finishing warp opens when the earlier kernels have ended */
+    const uint32_t ended = shared_address(&barrier);
+    if (threadIdx.x == 0)
+        make_barrier(ended, 32);
     __syncthreads();
     block_work<KIND> work;
     work.row_tile = blockIdx.x;
@@ -263,11 +265,11 @@ static __global__ void __launch_bounds__(32 * (KIND == ONE_TOKEN ? ONE_TOKEN_WAR
     if (work.job.first == work.job.end || work.segment >= work.segments)
         return;
     if (work.segment < 0)
-        finish_rounds(p, layout, term, work, have_ended);
+        finish_rounds(p, layout, term, work, ended);
     else if constexpr (KIND == EXACT)
         with_type<SET>(term.weight.type, [&](auto t) { sum_exact(t, p, term.weight, work); });
     else
-        sum_fast<SET>(p, layout, term.weight, work, have_ended);
+        sum_fast<SET>(p, layout, term.weight, work, ended);
 }
 
 /* `room` and `flight` are a block's bytes: of shared memory, and of weights on the way. */

@@ -52,7 +52,7 @@ struct tile_ring {
     uint64_t policy;
 
     __device__ __forceinline__ tile_ring(const ring_layout &layout, int index, int bytes)
-        : start((uint32_t)__cvta_generic_to_shared(shared_start()) + layout.start + index * layout.bytes), bytes(bytes),
+        : start(shared_address(shared_start()) + layout.start + index * layout.bytes), bytes(bytes),
           slots(min((layout.bytes - RING_HEAD) / bytes, (int)MOST_SLOTS))
     {
 #ifdef BULK_COPY

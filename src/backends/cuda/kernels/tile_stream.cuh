@@ -28,10 +28,10 @@ struct tile_cursor {
     }
 };
 
-/* False if the earlier kernels end first. */
-DEVICE bool idle_until(uint32_t due, const volatile int &have_ended)
+/* False if the earlier kernels end first, which opens the barrier `ended`. */
+DEVICE bool idle_until(uint32_t due, uint32_t ended)
 {
-    while (uniform(have_ended) == 0) {
+    while (!uniform(has_opened(ended))) {
         if (uniform((uint32_t)clock() - due) >= 0)
             return true;
         __nanosleep(30);
@@ -60,20 +60,20 @@ struct tile_stream {
     }
 
     /* `warp` is its number in the launch, which spreads the warps' turns evenly. */
-    __device__ __forceinline__ void lead(const lead_in &way, int warp, const volatile int &have_ended)
+    __device__ __forceinline__ void lead(const lead_in &way, int warp, uint32_t ended)
     {
         constexpr uint32_t GOLDEN = 0x9e3779b9U;
         const uint32_t gap = (uint32_t)(way.clocks_for_byte * (float)ring.bytes);
         uint32_t due = (uint32_t)clock() + __umulhi(GOLDEN * warp, gap);
         ROLLED
         for (; filled < ring.slots && next.left > 0; filled++, due += gap) {
-            if (filled >= way.at_once && !idle_until(due, have_ended))
+            if (filled >= way.at_once && !idle_until(due, ended))
                 return;
             refill(filled);
         }
         tile_cursor ahead = next;
         ROLLED
-        for (int i = 0; i < way.beyond && ahead.left > 0 && idle_until(due, have_ended); i++, due += gap) {
+        for (int i = 0; i < way.beyond && ahead.left > 0 && idle_until(due, ended); i++, due += gap) {
             prefetch_once(ahead.at, ring.bytes);
             ahead.advance(ring.bytes);
         }

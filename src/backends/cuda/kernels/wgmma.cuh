@@ -23,7 +23,7 @@ template <int PIECES> struct stage_ring {
 
     DEVICE uint32_t stage(uint32_t step)
     {
-        return (uint32_t)__cvta_generic_to_shared(shared_start()) + step % STAGES * STAGE_BYTES;
+        return shared_address(shared_start()) + step % STAGES * STAGE_BYTES;
     }
 
     DEVICE uint32_t filled(uint32_t step)
