@@ -82,8 +82,8 @@ size_t hr_cuda_stage_bytes(const hr_plan *plan, const hr_program_options *option
     size_t widest = 0;
     for (size_t i = 0; i < plan->matrix_count; i++)
         widest = hr_max(widest, plan->matrices[i].columns);
-    const bool stages = options->precision == HR_FAST && options->batch > HR_STAGE_TOKENS / 2;
-    return stages ? hr_size_mul(hr_round_up(options->batch, HR_STAGE_TOKENS), hr_cuda_rounded_bytes(widest)) : 0;
+    const size_t rows = options->precision == HR_FAST ? hr_cuda_stage_rows(options->batch) : 0;
+    return hr_size_mul(rows, hr_cuda_rounded_bytes(widest));
 }
 
 hr_footprint hr_cuda_program_footprint(const hr_plan *plan, const hr_program_options *options)

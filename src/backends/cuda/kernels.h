@@ -26,6 +26,14 @@ typedef struct hr_cuda_scratch {
 } hr_cuda_scratch;
 enum { HR_SCRATCH_COUNTER_BYTES = 64 << 10, HR_LEAST_SCRATCH = 2 << 20, HR_MOST_SCRATCH = 18 << 20 };
 
+/* The rows that `stages` needs for some tokens: whole blocks, or none if the tokens are too few for Hopper's product.
+ */
+static inline size_t hr_cuda_stage_rows(size_t tokens)
+{
+    enum { BLOCK_TOKENS = 128 };
+    return tokens > BLOCK_TOKENS / 2 ? (tokens + BLOCK_TOKENS - 1) / BLOCK_TOKENS * BLOCK_TOKENS : 0;
+}
+
 typedef struct hr_cuda_queue {
     cudaStream_t stream;
     bool dependent_launch, has_wgmma; /* the first comes with bulk copies */
@@ -55,7 +63,6 @@ enum {
     HR_TILE_ROWS = 16,
     HR_STEP_COLUMNS = 128, /* the columns of a rounded input are shuffled within steps of this many */
     HR_ROUNDED_UNIT = 256, /* and its rows are padded with zeros to a multiple of this */
-    HR_STAGE_TOKENS = 128, /* the rows of `stages` are padded to a multiple of this */
     HR_SQUARES_UNIT = 32,  /* as the rows of partial squares are */
     HR_BEST_SLOTS = 32,    /* 64-bit words for each token's argmax: zeros before a product, and after its choice */
 };

@@ -88,7 +88,7 @@ hr_status hr_cuda_run_product(hr_device *device, const hr_product *product, hr_e
     const size_t pass = hr_min(hr_min(PASS_TOKENS, hr_ceil_div(PASS_VALUES, columns)), product->tokens);
     const bool chooses = product->indices != NULL || product->values != NULL;
     if (product->precision == HR_FAST) {
-        const size_t rows = pass > HR_STAGE_TOKENS / 2 ? hr_round_up(pass, HR_STAGE_TOKENS) : pass;
+        const size_t rows = hr_max(pass, hr_cuda_stage_rows(pass));
         HR_TRY(hr_cuda_reserve(cuda, &cuda->rounded, rows * hr_cuda_rounded_bytes(columns), "working space", error));
         HR_TRY(hr_cuda_reserve(cuda, &cuda->scratch, HR_MOST_SCRATCH, "working space", error));
     }

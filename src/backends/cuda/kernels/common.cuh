@@ -112,11 +112,14 @@ DEVICE void barrier_arrive(int id, int warps)
     asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(32 * warps) : "memory");
 }
 
+DEVICE uint32_t shared_address(const void *at)
+{
+    return (uint32_t)__cvta_generic_to_shared(at);
+}
+
 DEVICE void copy_async(const uint4 *shared, const uint4 *from)
 {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"((uint32_t)__cvta_generic_to_shared(shared)),
-                 "l"(from)
-                 : "memory");
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(from) : "memory");
 }
 
 DEVICE void prefetch_l1(const void *at)

@@ -282,9 +282,8 @@ static few_layout lay_out(const hr_cuda_product &p, few_kind kind, int segments,
     const int ring_room = ((room - layout.rings.start - most_codebook_bytes(p)) / segments & -RING_HEAD) - RING_HEAD;
     for (int i = 0; i < p.count && kind != EXACT; i++) {
         const hr_cuda_matrix &m = p.terms[i].weight;
-        const int wanted = min(max(flight / segments / tile_bytes(m.type), 2), m.segment * rounds);
-        layout.rings.bytes =
-            max(layout.rings.bytes, ring_bytes(m.type, max(min(wanted, ring_room / tile_bytes(m.type)), 1)));
+        const int wanted = min(max(flight / segments / m.tile_bytes, 2), m.segment * rounds);
+        layout.rings.bytes = max(layout.rings.bytes, ring_bytes(m.type, max(min(wanted, ring_room / m.tile_bytes), 1)));
     }
     return layout;
 }
