@@ -32,13 +32,18 @@ hr_status hr_template_exists(const hr_source *source, bool *exists, hr_error *er
     return status == HR_ERROR_MEMORY ? hr_fail_memory(error) : HR_OK;
 }
 
+static hr_status parse(const hr_chat_text *found, hr_jinja *parsed, hr_error *error)
+{
+    if (strspn(found->text, "\r\n") == found->length)
+        return hr_fail(error, HR_ERROR_FORMAT, "%s is empty, and should be a chat template", found->name);
+    return hr_jinja_parse(found->text, found->length, found->name, parsed, error);
+}
+
 static hr_status load(const hr_source *source, const char *path, hr_template *chat, hr_error *error)
 {
     hr_chat_text found[HR_CHAT_VARIANTS] = {0};
     HR_TRY(path ? hr_chat_read_file(path, &chat->arena, &found[HR_CHAT_DEFAULT], error)
                 : hr_chat_find_templates(source, &chat->arena, found, error));
-    if (path && found[HR_CHAT_DEFAULT].length == 0)
-        return hr_fail(error, HR_ERROR_FORMAT, "%s is empty, and should be a chat template", path);
     if (!path && !found_any(found))
         return hr_fail(error, HR_ERROR_UNSUPPORTED,
                        "%s has no chat template; give one with --chat-template, or run it on plain text with --raw",
@@ -52,11 +57,11 @@ static hr_status load(const hr_source *source, const char *path, hr_template *ch
             return hr_fail_memory(error);
     }
     const hr_chat_text *plain = &found[HR_CHAT_DEFAULT], *tools = &found[HR_CHAT_TOOL_USE];
-    if (tools->name && hr_jinja_parse(tools->text, tools->length, tools->name, &chat->variants[HR_CHAT_TOOL_USE],
-                                      &chat->faults[HR_CHAT_TOOL_USE]) == HR_ERROR_MEMORY)
+    if (tools->name &&
+        parse(tools, &chat->variants[HR_CHAT_TOOL_USE], &chat->faults[HR_CHAT_TOOL_USE]) == HR_ERROR_MEMORY)
         return hr_fail_memory(error);
     if (plain->name)
-        return hr_jinja_parse(plain->text, plain->length, plain->name, &chat->variants[HR_CHAT_DEFAULT], error);
+        return parse(plain, &chat->variants[HR_CHAT_DEFAULT], error);
     hr_error_set(&chat->faults[HR_CHAT_DEFAULT], HR_ERROR_UNSUPPORTED,
                  "%s is only for requests with tools, and the model has no default; give one with --chat-template",
                  tools->name);

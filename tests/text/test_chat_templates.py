@@ -160,6 +160,15 @@ def test_a_folder_with_no_usable_template(template, message, folder):
         prompt_of(folder({"tokenizer_config.json": {"chat_template": template}}))
 
 
+@pytest.mark.parametrize("nothing", ["", "\n", "\ufeff\r\n"])
+@pytest.mark.parametrize("name", ["chat_template.jinja", "additional_chat_templates/tool_use.jinja"])
+def test_an_empty_file_is_named_in_a_folder_and_alone(name, nothing, folder):
+    path = folder({"chat_template.jinja": "a", name: nothing})
+    for given in (path, path / name):
+        with pytest.raises(HeadraceError, match=f"{name} is empty"):
+            prompt_of(given, tools=TOOLS)
+
+
 def test_a_faulty_template_for_tools_leaves_plain_chat_working(folder):
     path = folder({"chat_template.jinja": "a", "additional_chat_templates/tool_use.jinja": "{{"})
     assert prompt_of(path) == "a"
