@@ -44,6 +44,12 @@ def whole(name: str, value: Any, most: int = 2**64 - 1) -> int:
     return number
 
 
+def real(name: str, value: Any) -> float:
+    if not hasattr(value, "__float__"):
+        raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+    return float(value)
+
+
 def utf8(name: str, value: Any) -> bytes:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a string, not {type(value).__name__}")
@@ -95,8 +101,8 @@ class Sized(ctypes.Structure):
                 value = whole(name, value)
             elif kinds[name] is c_char_p:
                 value = string(name, value)
-            elif kinds[name] is c_float and not hasattr(value, "__float__"):
-                raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+            elif kinds[name] is c_float:
+                value = real(name, value)
             setattr(self, name, value)
 
 

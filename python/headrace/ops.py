@@ -174,7 +174,7 @@ def norm_pair(
         **_vector("w2", w2, rows.shape[-1]),
         post=first,
         pre=second,
-        epsilon=epsilon,
+        epsilon=_c.real("epsilon", epsilon),
         one_plus=one_plus,
     )
     return first.value, second.value if second else None
@@ -184,7 +184,7 @@ def softmax(x: _Array, temperature: float = 1.0, *, out: _Array | None = None) -
     """Gives softmax(x / temperature). `out` may be `x`."""
     rows = _input(x)
     result = _output("out", out, rows, rows.shape)
-    device = devices.current(rows.device)
+    device, temperature = devices.current(rows.device), _c.real("temperature", temperature)
     _run("hr_softmax", device, rows=rows.rows, width=rows.shape[-1], x=rows, out=result, temperature=temperature)
     return cast(_Array, result.value)
 
@@ -195,7 +195,7 @@ def matmul(
     """Gives alpha * x @ weight.T."""
     rows = _product_input(x, weight)
     result = _output("out", out, rows, (*rows.shape[:-1], weight.shape[0]))
-    _multiply("hr_matmul", rows, weight, precision, out=result, alpha=alpha)
+    _multiply("hr_matmul", rows, weight, precision, out=result, alpha=_c.real("alpha", alpha))
     return cast(_Array, result.value)
 
 

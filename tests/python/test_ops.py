@@ -1,5 +1,7 @@
 """headrace.ops, against NumPy in f64, the `gguf` package and PyTorch."""
 
+import inspect
+import re
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -118,6 +120,19 @@ def test_threads_may_call_and_drop_weights_at_once():
 def test_a_wrong_operand_is_named(call, kind, message):
     with pytest.raises(kind, match=message):
         call(ops.Weight(W))
+
+
+@pytest.mark.parametrize("name", [name for name in ops.__all__ if name != "Weight"])
+def test_none_for_an_option_is_its_default_or_is_refused_by_name(name):
+    operator, x = getattr(ops, name), X * 1e-3  # so small that a norm's epsilon shows
+    operands = {"norm_pair": (x, NORM), "softmax": (x,)}.get(name, (x, ops.Weight(W)))
+    for option in list(inspect.signature(operator).parameters)[len(operands) :]:
+        try:
+            found = operator(*operands, **{option: None})
+        except (TypeError, ValueError) as error:
+            assert re.match(f"{option} (is None|.* not NoneType)", str(error))
+        else:
+            np.testing.assert_equal(found, operator(*operands), option)
 
 
 # PyTorch
