@@ -212,7 +212,7 @@ class Model:
         return self._reply(prompts, True, to_json(request), options, is_batch, stream)
 
     def _read_prompt(self, prompt: Any) -> bytes | list[int]:
-        if isinstance(prompt, bytes) or not isinstance(prompt, Iterable):
+        if not is_text_or_list(prompt):
             raise TypeError(f"a prompt must be a string or a list of tokens, not {type(prompt).__name__}")
         if isinstance(prompt, str):
             return prompt.encode()
@@ -273,9 +273,14 @@ class Model:
         return rows
 
 
+def is_text_or_list(value: Any) -> bool:
+    """Bytes would pass for tokens, and a dict for its keys."""
+    return isinstance(value, Iterable) and not isinstance(value, bytes | bytearray | Mapping)
+
+
 def as_batch(given: Any, is_part: Callable[[Any], bool]) -> tuple[list[Any], bool]:
     """A list is one prompt if it starts with a part of one, and otherwise a batch."""
-    if isinstance(given, bytes | Mapping) or not isinstance(given, Iterable):
+    if not is_text_or_list(given):
         raise TypeError(f"the first argument must be a string or a list, not {type(given).__name__}")
     if isinstance(given, str):
         return [given], False

@@ -50,14 +50,22 @@ def check_names(options: Mapping[str, Any], is_chat: bool) -> None:
             raise TypeError(f"{'chat' if is_chat else 'generate'}() has no option {name!r}; it has {', '.join(known)}")
 
 
+def read_biases(given: Any, vocabulary: int) -> dict[int, float]:
+    if not isinstance(given, Mapping):
+        raise TypeError(f"logit_bias must be a dict of tokens and biases, not {type(given).__name__}")
+    return {
+        _c.whole("a token in logit_bias", token, vocabulary - 1): _c.real("a bias in logit_bias", bias)
+        for token, bias in given.items()
+    }
+
+
 def make_sampling(
     options: Mapping[str, Any], defaults: _c.hr_sampling, forbidden: Sequence[int], vocabulary: int
 ) -> _c.hr_sampling:
     """`forbidden` are the tokens that the model's own biases forbid, which stay so."""
     if options.get("max_tokens") == 0:  # which to the library is no limit
         raise ArgumentError("max_tokens is 0, and must be at least 1; leave it out for no limit")
-    given = (options.get("logit_bias") or {}).items()
-    pairs = {_c.whole("a token in logit_bias", token, vocabulary - 1): bias for token, bias in given}
+    pairs = read_biases(options.get("logit_bias") or {}, vocabulary)
     biases = _c.array(_c.hr_logit_bias, (pairs | dict.fromkeys(forbidden, -math.inf)).items())
     stop = options.get("stop") or ()
     stops = _c.array(c_char_p, (_c.string("stop", text) for text in ([stop] if isinstance(stop, str) else stop)))

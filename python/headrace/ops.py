@@ -32,7 +32,7 @@ class Weight:
 
     def __init__(self, data: Any, type: str | None = None, *, columns: int | None = None) -> None:
         self._device = devices.current(device_of("data", data))
-        stored, kind, width = _store(data, type.lower() if type else None, columns)
+        stored, kind, width = _store(data, _c.utf8("type", type).decode().lower() if type else None, columns)
         self._shape = len(stored), width
         options = _c.hr_weight_options(
             data=stored.ctypes.data, bytes=stored.nbytes, rows=len(stored), columns=width, type=kind

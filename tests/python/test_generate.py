@@ -131,6 +131,9 @@ def test_a_schema_binds_each_reply(model):
     ("method", "prompt", "options", "kind", "message"),
     [
         ("generate", b"bytes", {}, TypeError, "not bytes"),
+        ("generate", bytearray(b"bytes"), {}, TypeError, "not bytearray"),
+        ("generate", ["a", bytearray(b"bytes")], {}, TypeError, "not bytearray"),
+        ("generate", [{"role": "user", "content": "a"}], {}, TypeError, "a prompt must be .* not dict"),
         ("generate", ["a", None], {}, TypeError, "not NoneType"),
         ("generate", [1, 2.5], {}, TypeError, "a token must be an integer"),
         ("generate", [1, 2**32 + 5], {}, ValueError, "a token is 4294967301"),
@@ -143,6 +146,8 @@ def test_a_schema_binds_each_reply(model):
         ("generate", "a", {"top_k": -1}, ValueError, "top_k is -1"),
         ("generate", "a", {"temperature": "hot"}, TypeError, "temperature must be a number"),
         ("generate", "a", {"temperature": -1}, ValueError, "temperature"),
+        ("generate", "a", {"logit_bias": [(5, 1)]}, TypeError, "logit_bias must be a dict"),
+        ("generate", "a", {"logit_bias": {5: "1"}}, TypeError, "a bias in logit_bias must be a number"),
         ("generate", "a", {"stop": ["a\0b"]}, ValueError, "stop has a NUL"),
         ("generate", "a", {"schema": {"type": "thing"}}, Error, "type"),
         ("chat", {"role": "user"}, {}, TypeError, "not dict"),

@@ -112,6 +112,7 @@ def test_threads_may_call_and_drop_weights_at_once():
         (lambda w: ops.linear(X, w, accumulate=True), ValueError, "needs an out"),
         (lambda w: ops.Weight(X), ValueError, "must be a matrix"),
         (lambda w: ops.Weight(W.astype(float)), TypeError, "data is float64"),
+        (lambda w: ops.Weight(W, 12), TypeError, "type must be a string, not int"),
         (lambda w: ops.Weight(W, "q9"), ValueError, "q4_k"),
         (lambda w: ops.Weight(W, "iq1_s"), Error, "cannot write"),
         (lambda w: ops.Weight(np.zeros((2, 150), "B"), "q4_k"), ValueError, "256 values in 144 bytes"),
