@@ -117,7 +117,9 @@ class Model:
         adapters = _c.array(_c.hr_lora, map(find_lora, [loras] if isinstance(loras, str | os.PathLike) else loras))
         options.update(loras=adapters, lora_count=len(adapters))
         options.update(draft=draft if draft in ("auto", "none", "ngram") else find_model(draft))
-        template = None if chat_template is None else _c.string("chat_template", os.fsencode(chat_template))
+        template = None
+        if chat_template is not None:
+            template = _c.string("chat_template", os.fsencode(os.path.expanduser(chat_template)))
         self._engine = Engine(partial(load, find_model(model), options, template))
         weakref.finalize(self, self._engine.close)
         try:

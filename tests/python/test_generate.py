@@ -59,6 +59,15 @@ def test_model_options_give_the_commands_bits(headrace, tiny_model, tmp_path, de
             assert (model.task, model.device, model.context) == ("generate", device.split(":")[0], options["context"])
 
 
+def test_every_path_may_start_with_a_tilde(tiny_model, tmp_path, monkeypatch):
+    (tmp_path / "model").symlink_to(tiny_model())
+    adapters.write_peft(tmp_path / "peft", tiny_model())
+    (tmp_path / "chat.jinja").write_text("{{ messages[0].content }}?")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with Model("~/model", device="cpu", loras="~/peft", draft="~/model", chat_template="~/chat.jinja") as model:
+        assert model.chat("a", max_tokens=1).tokens == model.generate("a?", max_tokens=1).tokens
+
+
 def test_a_placement_is_read_and_reported(model, tiny_model):
     assert model.placement == "whole"
     with pytest.raises(ValueError, match='the placement is "half"'):
