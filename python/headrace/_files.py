@@ -13,7 +13,9 @@ BUILD = Path(os.environ.get("HEADRACE_BUILD") or PACKAGE.parents[1] / "build")  
 
 
 def find_library() -> Path:
-    for path in (PACKAGE / "libheadrace.so", BUILD / "libheadrace.so", BUILD / "libheadrace.dylib"):
+    """`pip install -e` puts it in a second folder of the package. What `make` has built comes before that."""
+    further = [Path(folder, "libheadrace.so") for folder in sys.modules["headrace"].__path__]
+    for path in (PACKAGE / "libheadrace.so", BUILD / "libheadrace.so", BUILD / "libheadrace.dylib", *further):
         if path.is_file():
             return path
     raise ImportError(f"headrace's library is in neither {PACKAGE} nor {BUILD}: install it with pip, or run `make`")
@@ -24,10 +26,10 @@ def find_program() -> Path:
     from importlib import metadata  # it is slow to import, and seldom needed
 
     places = [BUILD / "headrace"]
-    if find_library().parent == PACKAGE:
-        installed = metadata.distributions(name="headrace", path=[str(PACKAGE.parent)])
+    if (folder := find_library().parent) != BUILD:
+        installed = metadata.distributions(name="headrace", path=[str(folder.parent)])
         recorded = [Path(file.locate()) for one in installed for file in one.files or () if file.name == "headrace"]
-        places = [PACKAGE.parent / "bin/headrace", *recorded]  # `pip install --target` records a wrong path
+        places = [folder.parent / "bin/headrace", *recorded]  # `pip install --target` records a wrong path
     for path in places:
         if path.is_file():
             return path

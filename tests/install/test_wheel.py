@@ -1,4 +1,4 @@
-"""`pip install`, from a git URL and from a wheel, and the extra `ray`. These fetch packages, as pip does for a user."""
+"""`pip install`, from a git URL, a wheel and the checkout, and the extra `ray`. These fetch packages, as pip does."""
 
 import os
 import re
@@ -67,9 +67,16 @@ def from_wheel(wheel, scratch):
     return python
 
 
+@pytest.fixture(scope="module")
+def editable(scratch, prefix):
+    python = environment(scratch / "editable")
+    output_of(*PIP, "--python", python, "install", "--no-compile", NO_CUDA, "--editable", ROOT, env=REUSE)
+    return python
+
+
 SCRIPT = """
 import sys, numpy, headrace
-print(headrace.__file__.startswith(sys.prefix), headrace.__version__)
+print(headrace._files.find_library().is_relative_to(sys.prefix), headrace.__version__)
 print(headrace.Model(sys.argv[1]).chat("Where?"), headrace.ops.softmax(numpy.zeros(2, "f")))
 try:
     headrace.Model("absent.gguf")
@@ -78,11 +85,12 @@ except headrace.Error as error:
 """
 
 
-@pytest.mark.parametrize("way", ["from_git", "from_wheel"])
+@pytest.mark.parametrize("way", ["from_git", "from_wheel", "editable"])
 def test_the_package_and_the_command_run_a_model(request, way, tmp_path):
     python, model = request.getfixturevalue(way), scripted_models.write(tmp_path / "model", {"": REPLY})
     version = re.search(r'HR_VERSION "(.*)"', (ROOT / "include/headrace_types.h").read_text())[1]
-    *lines, failure = output_of(python, "-I", "-c", SCRIPT, model, cwd=tmp_path).splitlines()
+    unbuilt = {"HEADRACE_BUILD": str(tmp_path / "absent")}
+    *lines, failure = output_of(python, "-I", "-c", SCRIPT, model, cwd=tmp_path, env=unbuilt).splitlines()
     assert lines == [f"True {version}", f"{REPLY} [0.5 0.5]"]
     assert "absent.gguf: No such file" in failure, "the package finds its command, which looks names up"
     assert output_of(python.with_name("headrace"), "run", model, "-p", "Where?", cwd=tmp_path) == REPLY + "\n"
