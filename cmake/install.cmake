@@ -23,7 +23,7 @@ set_target_properties(headrace_sealed PROPERTIES OUTPUT_NAME headrace ARCHIVE_OU
 
 install(TARGETS headrace headrace_shared headrace_sealed)
 install(DIRECTORY include/ TYPE INCLUDE)
-install(DIRECTORY docs/ TYPE DOC)
+install(DIRECTORY docs examples TYPE DOC)
 install(FILES LICENSE TYPE DOC)
 
 # What a program must link beside the static library. CUDA's runtime needs the last two.

@@ -28,7 +28,7 @@ static const char closing[] =
     ".SH EXIT STATUS\n"
     "0 for success, 1 for a failure, and 2 for a wrong call.\n"
     ".SH SEE ALSO\n"
-    "The full manual is in \\fIshare/doc/headrace\\fR, under the prefix of the installation.\n"
+    "The full manual is in \\fIshare/doc/headrace/docs\\fR, under the prefix of the installation.\n"
     "Its page \\fIcommands.md\\fR has the JSON fields and the environment variables.\n";
 
 /* Spelled so that what a reader copies from the page works in a shell. */

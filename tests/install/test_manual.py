@@ -1,4 +1,4 @@
-"""The installed man page, and the completions in the shells that they are for."""
+"""The installed man page and manual, and the completions in the shells that they are for."""
 
 import os
 import pty
@@ -54,6 +54,16 @@ def test_the_man_page_is_sound_and_says_all_that_the_help_does(prefix, helps):
     assert list(sections) == list(helps)
     for name, said in helps.items():
         assert " ".join(said.replace("Usage:", "").split()) in " ".join(sections[name].split())
+
+
+def test_every_link_of_the_manual_leads_to_a_file_and_a_heading(installed):
+    pages = list((installed / "share/doc/headrace/docs").glob("*.md"))
+    assert pages
+    for page in pages:
+        for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            headings = re.findall(r"^#+ (.+)", (page.parent / (name or page.name)).read_text(), re.M)
+            anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+            assert anchor in ["", *anchors], f"{page.name} links to {name}#{anchor}"
 
 
 @pytest.fixture(scope="module")
