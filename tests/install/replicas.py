@@ -139,3 +139,10 @@ def test_ctrl_c_ends_every_process(cluster, alone):
     os.killpg(cluster.process.pid, signal.SIGINT)  # as a terminal sends it
     assert cluster.process.wait(PATIENCE) == 0
     wait_until(lambda: set(processes()) == {os.getpid(), alone.process.pid})
+
+
+def test_the_last_line_says_why_a_server_did_not_start(model):
+    command = [os.environ["HEADRACE_TEST_PYTHON"], "-m", "headrace.ray", model, "--replicas", "1", "--tempp", "1"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[-1].startswith("headrace: a replica did not start: unknown option '--tempp'")

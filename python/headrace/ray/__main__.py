@@ -3,10 +3,12 @@
 import argparse
 import ipaddress
 import os
+import re
 import signal
 import socket
 import sys
 from dataclasses import replace
+from typing import Any
 
 from .._files import find_model
 from ._settings import read_settings
@@ -45,6 +47,18 @@ def check_address(host: str, port: int, has_key: bool) -> str:
     return str(place[0])
 
 
+def deploy(serve: Any, application: Any) -> None:
+    """Serve's own error names only the deployments, and leaves a server's reason among pages of tracebacks."""
+    try:
+        serve.run(application, name="headrace")
+    except RuntimeError:
+        for found in serve.status().applications.values():
+            for deployment in found.deployments.values():
+                if reason := re.search(r"the server ended with status -?\d+: (?:headrace: )?(.+)", deployment.message):
+                    raise RuntimeError(f"a replica did not start: {reason[1]}") from None
+        raise
+
+
 def serve_here(arguments: argparse.Namespace, options: list[str]) -> None:
     processors = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     cpus = max(1, processors // arguments.replicas) if arguments.cpus is None else arguments.cpus
@@ -73,7 +87,7 @@ def serve_here(arguments: argparse.Namespace, options: list[str]) -> None:
             raise ValueError(f"the replicas need {settings.gpus * settings.replicas:g} cards, and Ray sees {cards:g}")
         # Below that level, Serve's proxy writes that a client has left after nearly every reply.
         ray.serve.start(http_options={"host": address, "port": arguments.port}, logging_config={"log_level": "WARNING"})
-        ray.serve.run(bind(settings), name="headrace")
+        deploy(ray.serve, bind(settings))
         print(f"Ready at http://{f'[{address}]' if ':' in address else address}:{arguments.port}", file=sys.stderr)
         while True:
             signal.pause()
