@@ -26,5 +26,5 @@ check() {
 
 sources -not -name 'tier_avx*' | check -target arm64-apple-macos11 -march=armv8.6-a
 # Only these can differ between the two processors.
-sources -not -name tier_neon.c -not -name tier_i8mm.c | xargs -0 grep -lZE '__APPLE__|__x86_64__|TIER_NAME' |
+sources -not -name tier_neon.c | xargs -0 grep -lZE '__APPLE__|__x86_64__|TIER_NAME' |
     check -target x86_64-apple-macos11 -march=icelake-server

@@ -1,6 +1,6 @@
 """Two replicas under a real Ray, in order and on one cluster. test_wheel.py runs these in a namespace of their own.
 
-tests/python/test_front.py has the finer cases, which need no Ray.
+tests/python/front/ has the finer cases, which need no Ray.
 """
 
 import os
