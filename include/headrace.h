@@ -36,6 +36,9 @@ HR_API hr_status hr_tokenizer_decode(const hr_tokenizer *tokenizer, const int32_
 /* Likewise the bytes that one token stands for inside a text, which need not be whole characters. */
 HR_API hr_status hr_tokenizer_bytes(const hr_tokenizer *tokenizer, int32_t token, char **bytes, size_t *length,
                                     hr_error *error);
+/* Tells that a huge text cannot fit `context` tokens, without the time and memory that all of its own would take. It
+ * then gives an estimate of them. With 0 the text may or may not fit, and its prompt's count decides. */
+HR_API size_t hr_tokenizer_overlong(const hr_tokenizer *tokenizer, const char *text, size_t length, size_t context);
 
 /* Opens a model's chat template, or a Jinja file. With `model_path` given too, a Jinja file sees that model's
  * special tokens (bos_token and so on); otherwise pass NULL. */

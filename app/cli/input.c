@@ -3,7 +3,6 @@
 
 #include "base/file.h"
 #include "base/utf8.h"
-#include "server/api/overlong.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -31,7 +30,7 @@ hr_status hr_cli_check_length(const hr_cli_model *model, const char *name, const
                               hr_error *error)
 {
     const size_t context = model->info.context;
-    const size_t estimate = hr_overlong_tokens(hr_model_tokenizer(model->model), text, length, context);
+    const size_t estimate = hr_tokenizer_overlong(hr_model_tokenizer(model->model), text, length, context);
     if (estimate != 0)
         return hr_fail(error, HR_ERROR_LIMIT, "%s has about %zu tokens, but the context holds %zu; shorten it", name,
                        estimate, context);

@@ -27,9 +27,9 @@ library = ctypes.CDLL(os.fspath(find_library()))
 brief = ctypes.PyDLL(os.fspath(find_library()))
 
 library.hr_version.restype = library.hr_device_name.restype = library.hr_device_note.restype = c_char_p
-library.hr_model_device.restype = library.hr_model_tokenizer.restype = c_void_p
+library.hr_model_device.restype = library.hr_model_tokenizer.restype = library.hr_prompt_text.restype = c_void_p
 library.hr_prompt_tokens.restype = POINTER(c_int32)
-library.hr_type_row_bytes.restype = c_size_t
+library.hr_type_row_bytes.restype = library.hr_tokenizer_overlong.restype = c_size_t
 
 # Python's values
 
@@ -268,3 +268,9 @@ def create(function: Any, *arguments: Any) -> c_void_p:
     handle = c_void_p()
     call(function, *arguments, ctypes.byref(handle))
     return handle
+
+
+def refuse_overlong(tokenizer: c_void_p, name: str, text: bytes, context: int) -> None:
+    """Tokenizing all of a huge text would keep the model's other callers waiting."""
+    if estimate := library.hr_tokenizer_overlong(tokenizer, text, c_size_t(len(text)), c_size_t(context)):
+        raise Error(f"{name} has about {estimate} tokens, and the context holds {context}; shorten it", "limit")

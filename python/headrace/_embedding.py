@@ -9,6 +9,7 @@ import numpy as np
 from . import _c
 from ._c import library
 from ._engine import Job
+from ._errors import Error
 
 JOINED = 256  # the most texts in calls that run as one. A small call would otherwise wait for a large one to end
 
@@ -24,12 +25,24 @@ class Embedding(Job):
 class Embedder:
     """A job's one result is an array with a row for each text."""
 
-    def __init__(self, model: c_void_p, width: int, is_closing: Callable[[], bool]) -> None:
-        self.model, self.width, self.is_closing = model, width, is_closing
+    def __init__(self, model: c_void_p, info: _c.hr_model_info, is_closing: Callable[[], bool]) -> None:
+        self.model, self.info, self.is_closing = model, info, is_closing
+        self.tokenizer = c_void_p(library.hr_model_tokenizer(model))
         self.jobs: list[Embedding] = []
 
     def add(self, job: Embedding) -> None:
-        self.jobs.append(job)
+        try:
+            if not job.options["truncate"]:
+                self.refuse_overlong(job)
+            self.jobs.append(job)
+        except Error as error:
+            job.end(error)
+
+    def refuse_overlong(self, job: Embedding) -> None:
+        if job.query is not None:
+            _c.refuse_overlong(self.tokenizer, "the query", job.query, self.info.context)
+        for number, text in enumerate(job.texts, 1):
+            _c.refuse_overlong(self.tokenizer, f"text {number} of {len(job.texts)}", text, self.info.context)
 
     def is_needed(self) -> bool:
         return bool(self.jobs)
@@ -64,7 +77,7 @@ class Embedder:
         texts, query = [text for job in group for text in job.texts], group[0].query
         goes_on = _c.Progress(lambda *_: not (self.is_closing() or any(job.is_cancelled for job in group)))
         options = _c.hr_embed_options(**group[0].options, progress=goes_on)
-        rows = np.empty((len(texts), self.width), np.float32)
+        rows = np.empty((len(texts), self.info.result_size), np.float32)
         rest = _c.array(c_char_p, texts), _c.array(c_size_t, map(len, texts)), len(texts), options
         if query is None:
             _c.call(library.hr_embed, self.model, *rest, c_void_p(rows.ctypes.data))

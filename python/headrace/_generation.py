@@ -13,6 +13,7 @@ from ._reply import Gatherer, Piece
 PARALLEL = 64  # replies in progress, as in the server
 KEPT = 16  # finished replies that stay open, so that their texts are reused
 AHEAD = 32  # steps that a stream may be ahead of its reader before it stops asking for more
+HUGE = 1 << 20  # bytes in a prompt that is worth a look before it is tokenized
 
 
 class Generation(Job):
@@ -47,7 +48,17 @@ class Writer:
     def template(self) -> c_void_p:
         return self.own_template or _c.create(library.hr_model_template, self.model)
 
+    def render(self, request: bytes) -> bytes:
+        prompt = _c.create(library.hr_prompt_from_request, None, self.template(), request, len(request))
+        try:
+            length = c_size_t()
+            return ctypes.string_at(library.hr_prompt_text(prompt, byref(length)), length.value)
+        finally:
+            library.hr_prompt_destroy(prompt)
+
     def tokenize(self, text: bytes, is_chat: bool) -> list[int]:
+        if len(text) >= HUGE:  # a template may leave much of a request out, so only what it writes counts
+            _c.refuse_overlong(self.tokenizer, "the prompt", self.render(text) if is_chat else text, self.info.context)
         if is_chat:
             prompt = _c.create(library.hr_prompt_from_request, self.tokenizer, self.template(), text, len(text))
         else:

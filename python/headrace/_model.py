@@ -62,7 +62,7 @@ def load(
         stack.callback(library.hr_template_close, chat)
         worker = stack.enter_context(closing(Writer(model, info, chat)))
     else:
-        worker = Embedder(model, info.result_size, lambda: engine.is_closed)
+        worker = Embedder(model, info, lambda: engine.is_closed)
     name, note = library.hr_device_name(device).decode(), library.hr_device_note(device).decode()
     forbidden = [defaults.biases[i].token for i in range(defaults.bias_count)]
     task, placement = info.task.decode(), info.placement.decode()

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "server/api/overlong.h"
 
 bool hr_api_need_task(hr_job *job, const char *task)
 {
@@ -51,7 +50,7 @@ static bool refuse_length(hr_job *job, const char *name, const char *about, size
 
 bool hr_api_may_fit(hr_job *job, const char *text, size_t length, const char *name)
 {
-    const size_t estimate = hr_overlong_tokens(job->service->tokenizer, text, length, job->service->info.context);
+    const size_t estimate = hr_tokenizer_overlong(job->service->tokenizer, text, length, job->service->info.context);
     return estimate == 0 || refuse_length(job, name, "about ", estimate);
 }
 

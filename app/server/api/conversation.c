@@ -6,7 +6,6 @@
 #include "base/json_out.h"
 #include "base/numbers.h"
 #include "server/api/fields.h"
-#include "server/api/overlong.h"
 #include "server/api/partial.h"
 
 static const char use_schema[] = "give a JSON Schema in response_format";
@@ -264,7 +263,8 @@ static bool render(hr_job *job, const hr_bytes *text, hr_api_prompt *prompt)
 /* A template may leave much of a request out, so only what it writes counts. */
 static bool may_fit(hr_job *job, const hr_bytes *text)
 {
-    if (text->length < HR_OVERLONG_LEAST_BYTES)
+    enum { LEAST_BYTES = 1 << 20 }; /* a shorter request is not worth rendering twice */
+    if (text->length < LEAST_BYTES)
         return true;
     hr_prompt *made = NULL;
     hr_error error;
