@@ -17,6 +17,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from python_interface import NO_DEFAULT, python_lines
+
 ROOT = Path(__file__).resolve().parents[1]
 RECORD = Path("tests/interface/record.txt")
 HEADING = "# What programs and scripts rely on. `make interface` adds to it; no line may be changed or removed.\n"
@@ -138,6 +140,9 @@ def breaks(recorded: Facts, present: Facts) -> Iterator[str]:
             yield from growth_faults(name.split()[1], recorded, present)
         elif present[name] != recorded[name]:
             yield f"{name} was '{recorded[name]}', and is '{present[name]}'"
+    for name, fact in present.items():
+        if name not in recorded and fact.endswith(NO_DEFAULT) and name.partition("(")[0] in recorded:
+            yield f"{name} is new, so it needs a default"
 
 
 def main() -> str | int:
@@ -146,7 +151,7 @@ def main() -> str | int:
     parser.add_argument("--refresh", action="store_true", help="record the additions, unless there is a break")
     arguments = parser.parse_args()
     tables = subprocess.check_output([arguments.build / "app/write_manual", "interface"], text=True)
-    present = as_facts(header_lines(ROOT / "include") + tables.splitlines())
+    present = as_facts([*header_lines(ROOT / "include"), *tables.splitlines(), *python_lines(ROOT / "python/headrace")])
     recorded = as_facts((ROOT / RECORD).read_text().splitlines())
 
     if found := list(breaks(recorded, present)):

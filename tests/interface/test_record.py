@@ -31,7 +31,9 @@ def recorded(tmp_path_factory):
     shutil.copytree(ROOT / "include", root / "include")
     for folder in ("scripts", "app", "tests/interface"):
         (root / folder).mkdir(parents=True)
-    shutil.copy(ROOT / "scripts/interface.py", root / "scripts")
+    shutil.copytree(ROOT / "python", root / "python")
+    for script in ("interface.py", "python_interface.py"):
+        shutil.copy(ROOT / "scripts" / script, root / "scripts")
     (root / TABLES).write_bytes(subprocess.check_output([BUILD / "app/write_manual", "interface"]))
     (root / "app/write_manual").write_text(f'#!/bin/sh\ncat "$(dirname "$0")"/../{TABLES}\n')
     (root / "app/write_manual").chmod(0o755)
@@ -43,7 +45,8 @@ def recorded(tmp_path_factory):
 def changed(recorded, folder, edits):
     root = shutil.copytree(recorded, folder / "copy")
     for old, new, _ in edits:
-        [path] = [path for path in [root / TABLES, *root.glob("include/*")] if old in path.read_text()]
+        sources = [root / TABLES, *root.glob("include/*"), *root.glob("python/**/*.py")]
+        [path] = [path for path in sources if old in path.read_text()]
         path.write_text(path.read_text().replace(old, new))
     return root
 
@@ -71,6 +74,15 @@ BREAKS = [
     ("flag run --json: no value", "flag run --json: a value", "flag run --json was 'no value'"),
     ("choice run --kv f32\n", "", "choice run --kv f32 is gone"),
     ("route POST /tokenize", "route GET /tokenize", "route POST /tokenize is gone"),
+    ('"Piece", "Reply"', '"Reply"', "python headrace.Piece is gone"),
+    ("def rerank(", "def rank(", "python headrace.Model.rerank is gone"),
+    ('device: str = "auto"', 'device: str = "cpu"', "python headrace.Model.__init__(device) was"),
+    ("def softmax(x: _Array,", "def softmax(x: _Array, axis: int,", "softmax(temperature) was 'place 2, default 1.0'"),
+    ("prefix: str | None = None,", "prefix: str | None = None, added: int,", "embed(added) is new, so it needs a"),
+    ("    logprob: float | None\n", "", "python headrace.Piece.logprob is gone"),
+    ("    top_k: int | None\n", "", "python headrace.Model.chat(top_k) is gone"),
+    ('add_argument("--replicas"', 'add_argument("--copies"', "flag headrace.ray --replicas is gone"),
+    ('"gpus", "options")', '"gpus")', "argument headrace.ray:app options is gone"),
 ]
 
 ADDITIONS = [
@@ -80,6 +92,8 @@ ADDITIONS = [
     ("} hr_piece;", "bool added; } hr_piece;", "field hr_piece.added"),
     ("flag run --temp:", "flag run --added: no value\nflag run --temp:", "flag run --added"),
     ("route GET /health", "route GET /added\nroute GET /health", "route GET /added"),
+    ("prefix: str | None = None,", "added: int = 1, prefix: str | None = None,", "embed(added): by name, default 1"),
+    ("    def rerank(", "    def added(self, x: int): ...\n    def rerank(", "Model.added(x): place 1, required"),
     ("hr_device_enumerate(size_t index)", "hr_device_enumerate(size_t\n    renamed)", ""),
 ]
 
