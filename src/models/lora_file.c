@@ -16,6 +16,8 @@ enum {
     MAX_PAIRS = 1 << 13,
     MAX_PATTERNS = MAX_PAIRS,
     MAX_PATTERN_STEPS = 1 << 14, /* for one module's name */
+    MAX_PATTERN_WORK = 1 << 28,  /* for all of a setting's patterns; enough for one to each of a thousand modules */
+    STEP_BYTES = 32,             /* a step may scan a whole name, so it counts once more for so many bytes of it */
     PEFT_DEFAULT = 8,            /* of both r and lora_alpha */
 };
 
@@ -177,29 +179,56 @@ static hr_status fail_pattern(const hr_json *key, int code, hr_error *error)
 {
     if (code == PCRE2_ERROR_NOMEMORY || code == PCRE2_ERROR_HEAP_FAILED)
         return hr_fail_memory(error);
+    if (code == PCRE2_ERROR_CALLOUT)
+        return hr_fail(error, HR_ERROR_LIMIT, "matching its keys passes the limit of %d steps; " HR_MERGE_IT,
+                       MAX_PATTERN_WORK);
     PCRE2_UCHAR cause[200];
     pcre2_get_error_message(code, cause, sizeof cause);
     return hr_fail(error, HR_ERROR_FORMAT, "\"%s\" cannot be used as a regular expression: %s",
                    hr_printable(key->string, key->count).text, (const char *)cause);
 }
 
+/* Counts a step in a name of that length. Gives 0, or PCRE2's code for a caller that has had enough. */
+static int spend(size_t *work, size_t length)
+{
+    *work += 1 + length / STEP_BYTES;
+    return *work > MAX_PATTERN_WORK ? PCRE2_ERROR_CALLOUT : 0;
+}
+
+static int count_step(pcre2_callout_block *step, void *work)
+{
+    return spend(work, step->subject_length);
+}
+
 /* Gives a member's value to each module whose name ends in its key, a regular expression, after a dot or nothing. */
-static hr_status apply_pattern(const hr_adapter *adapter, const hr_json_member *member, double *values, hr_error *error)
+static hr_status apply_pattern(const hr_adapter *adapter, const hr_json_member *member, double *values, size_t *work,
+                               hr_error *error)
 {
     hr_bytes text = {0};
     hr_bytes_printf(&text, "(*LIMIT_MATCH=%d)^(.*\\.)?(%s)$", MAX_PATTERN_STEPS, member->key.string);
     int code = PCRE2_ERROR_NOMEMORY;
     PCRE2_SIZE offset = 0;
-    pcre2_code *regex = text.failed ? NULL : pcre2_compile((PCRE2_SPTR)text.data, text.length, 0, &code, &offset, NULL);
+    pcre2_code *regex =
+        text.failed ? NULL
+                    : pcre2_compile((PCRE2_SPTR)text.data, text.length, PCRE2_AUTO_CALLOUT, &code, &offset, NULL);
     pcre2_match_data *match = pcre2_match_data_create(1, NULL);
-    hr_status status = !regex ? fail_pattern(&member->key, code, error) : !match ? hr_fail_memory(error) : HR_OK;
+    pcre2_match_context *context = pcre2_match_context_create(NULL);
+    hr_status status = HR_OK;
+    if (regex && match && context)
+        pcre2_set_callout(context, count_step, work);
+    else
+        status = regex ? hr_fail_memory(error) : fail_pattern(&member->key, code, error);
     for (size_t i = 0; i < adapter->pair_count && status == HR_OK; i++) {
-        code = pcre2_match(regex, (PCRE2_SPTR)adapter->pairs[i].module, PCRE2_ZERO_TERMINATED, 0, 0, match, NULL);
+        const size_t length = strlen(adapter->pairs[i].module);
+        code = spend(work, length);
+        if (code == 0)
+            code = pcre2_match(regex, (PCRE2_SPTR)adapter->pairs[i].module, length, 0, 0, match, context);
         if (code >= 0)
             values[i] = hr_json_number(&member->value, NAN);
         else if (code != PCRE2_ERROR_NOMATCH)
             status = fail_pattern(&member->key, code, error);
     }
+    pcre2_match_context_free(context);
     pcre2_match_data_free(match);
     pcre2_code_free(regex);
     hr_bytes_free(&text);
@@ -220,8 +249,9 @@ static hr_status read_setting(hr_adapter *adapter, const char *name, const char 
         return hr_fail_memory(error);
     for (size_t i = 0; i < adapter->pair_count; i++)
         (*values)[i] = plain ? hr_json_number(plain, NAN) : PEFT_DEFAULT;
+    size_t work = 0;
     for (size_t i = patterns ? patterns->count : 0; i-- > 0;) {
-        const hr_status status = apply_pattern(adapter, &patterns->members[i], *values, error);
+        const hr_status status = apply_pattern(adapter, &patterns->members[i], *values, &work, error);
         if (status != HR_OK) {
             hr_error_prefix(error, "%s in adapter_config.json", pattern_name);
             return status;

@@ -145,6 +145,22 @@ def test_a_peft_adapter_that_cannot_be_applied_is_refused_by_name(tiny_model, tm
     assert_refused(tiny_model("llama3"), tmp_path / "peft", status, words)
 
 
+def test_the_work_of_all_patterns_is_limited_but_allows_one_for_each_module(tiny_model, tmp_path):
+    def write(name, modules, keys):
+        def add_modules(tensors):
+            for module in modules:
+                add_pair(f"base_model.model.{module}", 1, 1)(tensors)
+
+        write_peft(tmp_path / name, tiny_model(), edit=add_modules, alpha_pattern=dict.fromkeys(keys, 1))
+        return tmp_path / name
+
+    # Matching comes first, so an adapter that passes it is then refused for modules that this model lacks.
+    usual = [f"model.language_model.layers.{i}.self_attn.q_proj" for i in range(1000)]
+    assert_refused(tiny_model(), write("usual", usual, usual), "format", "is not a projection")
+    long = [f"{i}{'.a' * 1000}.q_proj" for i in range(500)]
+    assert_refused(tiny_model(), write("long", long, usual), "limit", "alpha_pattern in adapter_config.json: matching")
+
+
 def test_nan_from_an_adapter_is_not_laid_on_the_model_alone(tiny_model, tmp_path):
     write_peft(tmp_path / "a", tiny_model(), edit=lambda tensors: tensors[f"{UP}.lora_B.weight"].fill(np.nan))
     with pytest.raises(HeadraceError, match="NaN.*an adapter is damaged"):
