@@ -137,7 +137,7 @@ static descriptor_path path_of_descriptor(int descriptor)
 
 /* A file with no name goes with its process, so not even a kill leaves gigabytes behind. It gives -1 where there are no
  * such files, or where it could not be called `later` in the end. */
-static int open_nameless(const char *later)
+static int open_nameless(const char *later, mode_t mode)
 {
 #ifdef O_TMPFILE
     char folder[PATH_MAX];
@@ -145,12 +145,13 @@ static int open_nameless(const char *later)
         return -1;
     const char *slash = strrchr(later, '/');
     snprintf(folder, sizeof folder, "%.*s.", slash != NULL ? (int)(slash + 1 - later) : 0, later);
-    const int descriptor = open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+    const int descriptor = open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
     if (descriptor < 0 || access(path_of_descriptor(descriptor).text, F_OK) == 0)
         return descriptor;
     close(descriptor);
 #else
     (void)later;
+    (void)mode;
 #endif
     return -1;
 }
@@ -159,7 +160,9 @@ hr_status hr_new_file_open(const char *path, hr_new_file *file, hr_error *error)
 {
     *file = (hr_new_file){0};
     struct stat info;
-    if (stat(path, &info) == 0 && !S_ISREG(info.st_mode))
+    const bool exists = stat(path, &info) == 0;
+    const mode_t mode = exists ? info.st_mode & 0666 : 0666; /* so that a private file stays private */
+    if (exists && !S_ISREG(info.st_mode))
         return hr_fail(error, HR_ERROR_IO, "cannot write %s: it is %s; name a file", path,
                        S_ISDIR(info.st_mode) ? "a folder" : "not a regular file");
     hr_bytes temporary = {0};
@@ -167,10 +170,10 @@ hr_status hr_new_file_open(const char *path, hr_new_file *file, hr_error *error)
     file->path = strdup(path);
     hr_status status = temporary.failed || file->path == NULL ? hr_fail_memory(error) : HR_OK;
     if (status == HR_OK) {
-        file->descriptor = open_nameless(temporary.data);
+        file->descriptor = open_nameless(temporary.data, mode);
         file->has_name = file->descriptor < 0;
         if (file->has_name)
-            file->descriptor = open(temporary.data, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+            file->descriptor = open(temporary.data, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
         status = file->descriptor < 0 ? fail_system("write", path, error) : HR_OK;
     }
     if (status == HR_OK) {

@@ -26,7 +26,7 @@ void hr_mapping_close(hr_mapping *mapping);
 /* Takes a part of an hr_mapping, and what lies near it, out of this process's resident memory. It can still be read. */
 void hr_mapping_release(const void *data, size_t size);
 
-/* A file that appears at its path whole or not at all. */
+/* A file that appears at its path whole or not at all. It replaces a link there, and not what that points to. */
 typedef struct hr_new_file {
     int descriptor;
     char *path, *temporary_path;

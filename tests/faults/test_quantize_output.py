@@ -41,6 +41,15 @@ def test_a_disk_that_fills_at_any_write_leaves_the_old_file_alone(command, out, 
     assert faults.calls > 10 and out.read_bytes() == tiny_gguf("llama", "q8_0", **SMALL).read_bytes()
 
 
+@pytest.mark.parametrize("disk", DISKS)
+def test_a_private_file_stays_private(command, out, tmp_path, disk):
+    out.chmod(0o600)
+    subprocess.run(
+        command("q8_0"), env=os.environ | Faults(tmp_path, "disk", **DISKS[disk]).env, check=True, umask=0o22
+    )
+    assert out.read_bytes() != OLD and out.stat().st_mode & 0o777 == 0o600
+
+
 def test_a_kill_at_any_write_leaves_the_old_file_and_no_part_of_the_new(command, out, tiny_gguf, tmp_path):
     if not has_nameless_files(tmp_path):
         pytest.skip("this disk has no O_TMPFILE")
