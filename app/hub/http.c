@@ -124,8 +124,10 @@ static size_t on_header(char *data, size_t unit, size_t count, void *context)
     exchange *reply = context;
     hr_bytes line = {0};
     hr_bytes_append(&line, data, unit * count);
-    if (line.failed)
+    if (line.failed) {
+        reply->status = hr_fail_memory(reply->error);
         return 0;
+    }
     if (starts_with(line.data, "x-error-code:") && strstr(line.data, "GatedRepo"))
         reply->gated = true;
     if (starts_with(line.data, "link:") && reply->request->next_page)
@@ -148,20 +150,23 @@ static hr_status load_curl(hr_http *http, hr_error *error)
 #endif
     HR_TRY(hr_dynamic_load(files, "libcurl4", symbols, HR_COUNT(symbols), error));
     http->handle = http->curl_easy_init();
-    return http->handle ? HR_OK : hr_fail(error, HR_ERROR_IO, "libcurl failed to start");
+    return http->handle ? HR_OK : hr_fail(error, HR_ERROR_IO, "libcurl failed to start: check that memory is free");
 }
 
-static void set_options(hr_http *http)
+/* libcurl copies a text. If that failed unseen, it would trust the system's certificates in place of the user's. */
+static bool set_text(hr_http *http, CURLoption option, const char *text)
+{
+    return !text || http->curl_easy_setopt(http->handle, option, text) != CURLE_OUT_OF_MEMORY;
+}
+
+static hr_status set_options(hr_http *http, hr_error *error)
 {
     const char *timeout = hr_hub_variable("HF_HUB_DOWNLOAD_TIMEOUT");
     const long stall = timeout ? strtol(timeout, NULL, 10) : 0;
     const char *bundle = hr_hub_variable("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE");
-    const char *certificates = hr_hub_variable("SSL_CERT_DIR");
-    if (bundle)
-        http->curl_easy_setopt(http->handle, CURLOPT_CAINFO, bundle);
-    if (certificates)
-        http->curl_easy_setopt(http->handle, CURLOPT_CAPATH, certificates);
-    http->curl_easy_setopt(http->handle, CURLOPT_USERAGENT, "headrace/" HR_VERSION);
+    if (!set_text(http, CURLOPT_CAINFO, bundle) || !set_text(http, CURLOPT_CAPATH, hr_hub_variable("SSL_CERT_DIR")) ||
+        !set_text(http, CURLOPT_USERAGENT, "headrace/" HR_VERSION))
+        return hr_fail_memory(error);
     http->curl_easy_setopt(http->handle, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
     http->curl_easy_setopt(http->handle, CURLOPT_LOW_SPEED_LIMIT, 1L);
     http->curl_easy_setopt(http->handle, CURLOPT_LOW_SPEED_TIME, stall > 0 ? stall : (long)STALL_SECONDS);
@@ -169,6 +174,7 @@ static void set_options(hr_http *http)
     http->curl_easy_setopt(http->handle, CURLOPT_ERRORBUFFER, http->message);
     http->curl_easy_setopt(http->handle, CURLOPT_WRITEFUNCTION, on_body);
     http->curl_easy_setopt(http->handle, CURLOPT_HEADERFUNCTION, on_header);
+    return HR_OK;
 }
 
 hr_status hr_http_open(hr_arena *arena, const hr_hub_settings *settings, hr_http **http, hr_error *error)
@@ -184,8 +190,7 @@ hr_status hr_http_open(hr_arena *arena, const hr_hub_settings *settings, hr_http
     (*http)->endpoint = settings->endpoint;
     (*http)->authorization.data = header;
     HR_TRY(load_curl(*http, error));
-    set_options(*http);
-    return HR_OK;
+    return set_options(*http, error);
 }
 
 void hr_http_close(hr_http *http)
@@ -198,6 +203,8 @@ static hr_status fail_transfer(const exchange *reply, const char *url, CURLcode 
 {
     const hr_http *http = reply->http;
     const char *cause = http->message[0] ? http->message : http->curl_easy_strerror(result);
+    if (result == CURLE_OUT_OF_MEMORY)
+        return hr_fail_memory(reply->error);
     if (result == CURLE_PEER_FAILED_VERIFICATION || result == CURLE_SSL_CACERT_BADFILE)
         return hr_fail(reply->error, HR_ERROR_IO,
                        "cannot trust %s (%s): install ca-certificates, or set CURL_CA_BUNDLE to your own",

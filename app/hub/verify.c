@@ -34,7 +34,8 @@ hr_status hr_hub_verify(int descriptor, const hr_hub_file *file, bool *matches, 
     unsigned char result[HR_DIGEST_BYTES];
     const size_t size = hr_digest_close(digest, result);
     if (status == HR_OK && size == 0)
-        return hr_fail(error, HR_ERROR_UNSUPPORTED, "OpenSSL refused to compute a hash: check its configuration");
+        return hr_fail(error, HR_ERROR_UNSUPPORTED,
+                       "OpenSSL refused to compute a hash: check its configuration, and that memory is free");
     char hex[2 * HR_DIGEST_BYTES + 1] = "";
     for (size_t i = 0; i < size; i++)
         snprintf(hex + 2 * i, 3, "%02x", result[i]);

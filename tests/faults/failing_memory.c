@@ -52,10 +52,15 @@ REPLACEMENT int __libc_start_main(main_function *run, int count, char **words, v
     return real(start_program, count, words, init, fini, loader_fini, stack_end);
 }
 
-static bool fails(int cause)
+/* With FAULT_OWN_CALLS, only what the program asks for itself can fail, and not what a library does for it. */
+static bool is_exposed(const void *caller)
 {
-    return has_started && fault_strikes(cause);
+    Dl_info theirs, own;
+    return getenv("FAULT_OWN_CALLS") == NULL ||
+           (dladdr(caller, &theirs) && dladdr((const void *)program, &own) && theirs.dli_fbase == own.dli_fbase);
 }
+
+#define FAILS(cause) (has_started && is_exposed(__builtin_return_address(0)) && fault_strikes(cause))
 
 holdings held_now(void)
 {
@@ -70,29 +75,29 @@ static void *counted(void *block)
 
 REPLACEMENT void *malloc(size_t size)
 {
-    return fails(ENOMEM) ? NULL : counted(REAL(malloc)(size));
+    return FAILS(ENOMEM) ? NULL : counted(REAL(malloc)(size));
 }
 
 REPLACEMENT void *calloc(size_t count, size_t size)
 {
-    return fails(ENOMEM) ? NULL : counted(REAL(calloc)(count, size));
+    return FAILS(ENOMEM) ? NULL : counted(REAL(calloc)(count, size));
 }
 
 REPLACEMENT void *realloc(void *block, size_t size)
 {
-    if (block == NULL)
-        return malloc(size);
-    return fails(ENOMEM) ? NULL : REAL(realloc)(block, size);
+    if (FAILS(ENOMEM))
+        return NULL;
+    return block == NULL ? counted(REAL(malloc)(size)) : REAL(realloc)(block, size);
 }
 
 REPLACEMENT void *aligned_alloc(size_t alignment, size_t size)
 {
-    return fails(ENOMEM) ? NULL : counted(REAL(memalign)(alignment, size));
+    return FAILS(ENOMEM) ? NULL : counted(REAL(memalign)(alignment, size));
 }
 
 REPLACEMENT int posix_memalign(void **block, size_t alignment, size_t size)
 {
-    void *made = aligned_alloc(alignment, size);
+    void *made = FAILS(ENOMEM) ? NULL : counted(REAL(memalign)(alignment, size));
     if (made == NULL)
         return ENOMEM;
     *block = made;
@@ -103,7 +108,7 @@ REPLACEMENT int posix_memalign(void **block, size_t alignment, size_t size)
 REPLACEMENT char *strdup(const char *text)
 {
     const size_t size = strlen(text) + 1;
-    char *copy = malloc(size);
+    char *copy = FAILS(ENOMEM) ? NULL : counted(REAL(malloc)(size));
     return copy == NULL ? NULL : memcpy(copy, text, size);
 }
 
@@ -128,7 +133,7 @@ static int64_t page_count(size_t size)
 
 REPLACEMENT void *mmap(void *address, size_t size, int protection, int flags, int descriptor, off_t offset)
 {
-    if (fails(ENOMEM))
+    if (FAILS(ENOMEM))
         return MAP_FAILED;
     // NOLINTNEXTLINE(performance-no-int-to-ptr): that is how the kernel gives it
     void *made = (void *)syscall(SYS_mmap, address, size, (long)protection, (long)flags, (long)descriptor, offset);
@@ -159,7 +164,7 @@ static void *start_thread(void *block)
 REPLACEMENT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *), void *user)
 {
     __typeof__(pthread_create) *real = dlsym(RTLD_NEXT, "pthread_create");
-    task *block = fails(EAGAIN) ? NULL : REAL(malloc)(sizeof *block);
+    task *block = FAILS(EAGAIN) ? NULL : REAL(malloc)(sizeof *block);
     if (block == NULL)
         return EAGAIN;
     *block = (task){run, user};

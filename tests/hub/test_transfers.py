@@ -15,6 +15,7 @@ import time
 import pytest
 from support import BUILD
 from support.faults import Faults
+from support.mock_hub import PAGE_SIZE
 
 WEIGHTS = random.Random(1).randbytes(300_000)
 HASH = hashlib.sha256(WEIGHTS).hexdigest()
@@ -165,6 +166,20 @@ def test_a_full_disk_or_a_kill_at_each_change_to_the_cache(hub, pull, listed, tm
         assert listed() == {}
         named = [*tmp_path.glob("home/hub/*/blobs/*"), *tmp_path.glob("home/hub/*/snapshots/*/*")]
         assert all(path.read_bytes() in files.values() for path in named if path.suffix != ".incomplete")
+        assert {path.name: path.read_bytes() for path in pull().iterdir()} == files
+        shutil.rmtree(tmp_path / "home")
+    assert faults.calls > 20
+
+
+def test_a_failed_allocation_is_named_and_leaves_nothing_that_looks_whole(hub, pull, listed, tmp_path):
+    """Only the command's own calls fail, since OpenSSL crashes on some of its own."""
+    files = {"config.json": b"{}", "model.safetensors": WEIGHTS, "tokenizer.json": b"[]"}
+    hub.publish("acme/model", files | {f"notes{i}.md": b"" for i in range(PAGE_SIZE)})
+    faults = Faults(tmp_path, "memory", FAULT_OWN_CALLS="1")
+    for done in faults.each(PULL):
+        assert done.returncode == 0 or (done.returncode == 1 and b"out of memory" in done.stderr), done.stderr
+        if done.returncode == 0 or listed():
+            assert {path.name: path.read_bytes() for path in tmp_path.glob("home/hub/*/snapshots/*/*")} == files
         assert {path.name: path.read_bytes() for path in pull().iterdir()} == files
         shutil.rmtree(tmp_path / "home")
     assert faults.calls > 20
