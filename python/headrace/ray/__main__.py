@@ -73,6 +73,7 @@ def serve_here(arguments: argparse.Namespace, options: list[str]) -> None:
     os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     os.environ.setdefault("RAY_DEDUP_LOGS", "0")  # it would take the lines of two requests for one
+    os.environ.setdefault("RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S", "20")  # thrice 5 is too short on a busy machine
     from ._deployments import bind  # first, since it says what to install
 
     import ray  # isort: skip
@@ -93,6 +94,8 @@ def serve_here(arguments: argparse.Namespace, options: list[str]) -> None:
             signal.pause()
     except KeyboardInterrupt:
         ray.serve.shutdown()  # which lets the requests in hand finish
+    except ray.exceptions.RayError as error:
+        raise RuntimeError(f"{error}\nRay itself failed; if this machine is very busy, try again") from None
     finally:
         ray.shutdown()
 
