@@ -136,8 +136,11 @@ def listed(values: list[int]) -> str:
 
 
 def streams_arguments(options: argparse.Namespace) -> list[object]:
-    """llama-batched-bench has no repeats, so the length is listed again and again. A short run warms it up."""
-    lengths = listed([4] + [options.n] * options.repeats)
+    """llama-batched-bench has no repeats, so the length is listed again and again.
+
+    A short run warms it up, and another ends it, since its last line may be lost.
+    """
+    lengths = listed([4] + [options.n] * options.repeats + [4])
     return ["-c", options.streams * (options.n + 16), "-npp", 1, "-ntg", lengths, "-npl", options.streams]
 
 
@@ -221,7 +224,7 @@ class LlamaCpp(Engine):
         for _ in range(ATTEMPTS):
             tests = self.batched(work.model, *streams_arguments(self.options))
             if len(tests) > self.options.repeats:
-                yield "streams_tps", [test["speed_tg"] for test in tests[1:]]
+                yield "streams_tps", [test["speed_tg"] for test in tests[1 : 1 + self.options.repeats]]
                 return
         raise Failure(f"llama-batched-bench timed nothing for {work.model}")
 
@@ -287,7 +290,7 @@ class IkLlamaCpp(Engine):
         rows = [line.split("|") for line in log.splitlines() if re.match(r"\| +\d+ \|", line)]
         if len(rows) <= self.options.repeats:
             raise Failure(f"llama-batched-bench timed nothing for {work.model}")
-        yield "streams_tps", [float(row[8]) for row in rows[1:]]  # the column "S_TG t/s"
+        yield "streams_tps", [float(row[8]) for row in rows[1 : 1 + self.options.repeats]]  # the column "S_TG t/s"
 
     def generate(self, model: Path, prompt: str, tokens: int) -> Finished:
         # With no repacking it maps the file, which gives its soonest first token.

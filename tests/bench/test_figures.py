@@ -101,6 +101,15 @@ def test_every_figure_comes_from_its_own_test_in_each_engine(compare, tmp_path):
     assert "Prefill of 100 tokens, in tokens a second" in ElementTree.parse(tmp_path / "a.svg").getroot().itertext()
 
 
+def test_streams_have_their_samples_and_no_more_though_the_last_line_is_lost(compare, tmp_path, monkeypatch):
+    monkeypatch.setenv("LINES_KEPT", "3")
+    compare("a.gguf --streams 2 --repeats 2 --figures streams")
+    (model,) = models(tmp_path)
+    assert [model[peer]["streams_tps"]["samples"] for peer in ("llama.cpp", "ik_llama.cpp")] == [[40, 40], [100, 100]]
+    (call,) = calls(tmp_path, "main/llama-batched-bench")
+    assert " -ntg 4,4,4,4 " in call
+
+
 def test_the_long_prompt_is_read_once_whatever_the_rounds_and_the_lines_lost(compare, tmp_path, monkeypatch):
     (tmp_path / "main/llama-bench").write_text(PRELUDE)
     monkeypatch.setenv("LINES_KEPT", "2")
