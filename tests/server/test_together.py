@@ -45,7 +45,7 @@ def mixed_requests():
 
 
 REQUESTS = list(mixed_requests())
-# Its replies start in one step and together outgrow a small cache, however the others were timed.
+# On an idle server its replies start in one step, and together outgrow a small cache. Among others they may take turns.
 REQUESTS[-1][1].update(n=8, max_tokens=200, ignore_eos=True, prompt="Once")
 
 
@@ -125,6 +125,7 @@ def test_replies_that_were_paused_for_memory_end_the_same(model, alone):
         server.request("POST", "/v1/completions", longest | {"n": 1, "max_tokens": 200, "ignore_eos": True})
         one_reply = int(server.metrics()["kv_bytes"])
     with Server(*model, "--kv-memory", f"{2 * one_reply}B") as server:
+        assert send_together(server, REQUESTS[-1:]) == alone[-1:]
         assert send_together(server) == alone
         metrics = server.metrics()
     assert metrics["pauses_total"] > 0 and metrics["kv_bytes"] <= 2 * one_reply
