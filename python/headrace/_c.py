@@ -13,6 +13,7 @@ from ._files import find_library
 HR_ADD_SPECIAL, HR_PARSE_SPECIAL = 1, 2
 HR_RUNNING, HR_FINISH_END, HR_FINISH_STOP = 0, 1, 2
 HR_PART_ANSWER, HR_PART_REASONING, HR_PART_CALL, HR_PART_ARGUMENTS = 0, 1, 2, 3
+HUGE = 1 << 20  # hr_tokenizer_overlong passes any text of fewer bytes, so such a one is not worth the call
 PRECISIONS = {"fast": 0, "exact": 1}
 TYPES = {
     **{"f32": 0, "f16": 1, "bf16": 30, "mxfp4": 39, "fp8": 1000},

@@ -39,10 +39,11 @@ class Embedder:
             job.end(error)
 
     def refuse_overlong(self, job: Embedding) -> None:
-        if job.query is not None:
+        if job.query is not None and len(job.query) >= _c.HUGE:
             _c.refuse_overlong(self.tokenizer, "the query", job.query, self.info.context)
         for number, text in enumerate(job.texts, 1):
-            _c.refuse_overlong(self.tokenizer, f"text {number} of {len(job.texts)}", text, self.info.context)
+            if len(text) >= _c.HUGE:
+                _c.refuse_overlong(self.tokenizer, f"text {number} of {len(job.texts)}", text, self.info.context)
 
     def is_needed(self) -> bool:
         return bool(self.jobs)

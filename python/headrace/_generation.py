@@ -13,7 +13,6 @@ from ._reply import Gatherer, Piece
 PARALLEL = 64  # replies in progress, as in the server
 KEPT = 16  # finished replies that stay open, so that their texts are reused
 AHEAD = 32  # steps that a stream may be ahead of its reader before it stops asking for more
-HUGE = 1 << 20  # bytes in a prompt that is worth a look before it is tokenized
 
 
 class Generation(Job):
@@ -57,7 +56,7 @@ class Writer:
             library.hr_prompt_destroy(prompt)
 
     def tokenize(self, text: bytes, is_chat: bool) -> list[int]:
-        if len(text) >= HUGE:  # a template may leave much of a request out, so only what it writes counts
+        if len(text) >= _c.HUGE:  # a template may leave much of a request out, so only what it writes counts
             _c.refuse_overlong(self.tokenizer, "the prompt", self.render(text) if is_chat else text, self.info.context)
         if is_chat:
             prompt = _c.create(library.hr_prompt_from_request, self.tokenizer, self.template(), text, len(text))
