@@ -1,10 +1,8 @@
 """A command that meets a failed allocation says so and exits with 1, or gives its usual result."""
 
-import re
-
 import pytest
 from support import BUILD, embedders
-from support.faults import SMALL, STRIDE, Faults
+from support.faults import SMALL, Faults
 
 REQUEST = b'{"messages": [{"role": "user", "content": "a"}]}'
 THINKER = "{{ 'Think. ' if thinking }}{{ messages[-1].content }}"
@@ -28,9 +26,5 @@ def test_each_allocation(name, headrace, tiny_gguf, tmp_path):
     words, stdin = COMMANDS[name]
     words = [paths.get(word, word) for word in words]
     expected = headrace(*words, stdin=stdin).stdout
-    refusals = 0
-    for done in Faults(tmp_path, "memory").each([BUILD / "headrace", *words], stdin, STRIDE):
-        refused = done.returncode == 1 and re.search(rb"^headrace: .*(memory|threads)", done.stderr, re.MULTILINE)
-        assert refused or (done.returncode, done.stdout) == (0, expected), done.stderr
-        refusals += bool(refused)
-    assert refusals > 0
+    faults = Faults(tmp_path, "memory")
+    faults.assert_each_is_named_or_harmless([BUILD / "headrace", *words], expected, b"memory|threads", stdin)

@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import mmap
 import os
+import re
 import subprocess
 
 from support import BUILD
@@ -59,3 +60,12 @@ class Faults:
                 assert done.returncode == status, done.stderr
                 return
             yield done
+
+    def assert_each_is_named_or_harmless(self, command, expected, causes, stdin=b""):
+        """Each run prints `expected`, or exits with 1 and a message that matches `causes`. Some do the latter."""
+        refusals = 0
+        for done in self.each(command, stdin, STRIDE):
+            refused = done.returncode == 1 and re.search(rb"^headrace: .*(%s)" % causes, done.stderr, re.MULTILINE)
+            assert refused or (done.returncode, done.stdout) == (0, expected), done.stderr
+            refusals += bool(refused)
+        assert refusals > 0
