@@ -31,7 +31,7 @@ enum { HR_SCRATCH_COUNTER_BYTES = 64 << 10, HR_LEAST_SCRATCH = 2 << 20, HR_MOST_
 static inline size_t hr_cuda_stage_rows(size_t tokens)
 {
     enum { BLOCK_TOKENS = 128 };
-    return tokens > BLOCK_TOKENS / 2 ? (tokens + BLOCK_TOKENS - 1) / BLOCK_TOKENS * BLOCK_TOKENS : 0;
+    return tokens > BLOCK_TOKENS / 2 ? hr_round_up(tokens, BLOCK_TOKENS) : 0;
 }
 
 typedef struct hr_cuda_queue {
